@@ -1,0 +1,55 @@
+/* What every entry point of both libraries does first: count the call, and obey injected rules. */
+#ifndef SIM_CALLS_H
+#define SIM_CALLS_H
+
+#include "sim/state.h"
+
+struct sim_entry {
+    const char *name;
+    void *function, *twin; /* the export, and a second address that jumps to it */
+    int since;
+    _Atomic uint64_t epoch, shared_rules; /* which rules matched at that epoch */
+    uint64_t own_rules;
+};
+
+/* The linker gathers the entries of a library into one array. */
+#define SIM_ENTRY(symbol, ...)                                                                     \
+    static struct sim_entry entry_##symbol                                                         \
+        __attribute__((section("sim_entries"), used, aligned(8))) = {.name = #symbol, __VA_ARGS__}
+
+// NOLINTBEGIN(bugprone-reserved-identifier): the linker chooses these names
+extern struct sim_entry __start_sim_entries[] __attribute__((weak, visibility("hidden")));
+extern struct sim_entry __stop_sim_entries[] __attribute__((weak, visibility("hidden")));
+// NOLINTEND(bugprone-reserved-identifier)
+
+/* Joins the machine, publishes the entries' names, and reads this process's own rules. */
+bool sim_start(struct sim *sim, enum sim_library library, char *error);
+
+/* Delays as the rules say, and returns the code that the call must fail with, or 0. */
+int sim_obey(struct sim *sim, struct sim_entry *entry, bool late);
+
+/* The length of a symbol's name without its version and stream suffixes. */
+size_t sim_base_length(const char *symbol);
+
+/* Sleeps until `spin` before the deadline, and spins for the rest. */
+void sim_sleep_until(int64_t deadline, int64_t spin);
+
+static inline bool sim_has_rules(const struct sim *sim, const struct sim_entry *entry)
+{
+    return __builtin_expect(entry->own_rules || sim->state->rules_active, 0);
+}
+
+static inline int sim_enter(struct sim *sim, struct sim_entry *entry)
+{
+    atomic_fetch_add_explicit(&sim->self->calls[entry - __start_sim_entries], 1,
+                              memory_order_relaxed);
+    return sim_has_rules(sim, entry) ? sim_obey(sim, entry, false) : 0;
+}
+
+static inline void sim_leave(struct sim *sim, struct sim_entry *entry)
+{
+    if (sim_has_rules(sim, entry))
+        sim_obey(sim, entry, true);
+}
+
+#endif
