@@ -279,15 +279,17 @@ struct sim_runner *sim_add_runner(const struct sim *sim, int card, struct sim_pl
     return runner;
 }
 
-int64_t sim_predict(const struct sim *sim, int card, int64_t progress, int64_t horizon)
+bool sim_predict(const struct sim *sim, int card, int64_t progress, int64_t *time)
 {
     struct sim_plan plan;
     sim_read_plan(sim, card, &plan);
     const struct sim_runner *runner = sim_find_runner(&plan, sim->self->serial);
     if (runner && runner->progress < progress)
         advance(
-            &(struct walk){sim, &sim->state->cards[card], &plan, card, PREDICT, horizon, progress});
-    return plan.now;
+            &(struct walk){sim, &sim->state->cards[card], &plan, card, PREDICT, *time, progress});
+    *time = plan.now;
+    runner = sim_find_runner(&plan, sim->self->serial);
+    return !runner || runner->progress >= progress;
 }
 
 int64_t sim_reached_at(const struct sim *sim, int card, const struct sim_plan *plan,

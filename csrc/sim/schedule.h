@@ -22,8 +22,9 @@ struct sim_runner *sim_find_runner(struct sim_plan *plan, uint64_t serial);
 /* Puts this process at the back of the run queue. Null if that is full. */
 struct sim_runner *sim_add_runner(const struct sim *sim, int card, struct sim_plan *plan);
 
-/* When this process will reach `progress` if nothing changes, or `horizon` if that is sooner. */
-int64_t sim_predict(const struct sim *sim, int card, int64_t progress, int64_t horizon);
+/* Whether this process will reach `progress` by `time` if nothing changes. Lowers `time` to when
+ * it will, or to when it is worth asking again. */
+bool sim_predict(const struct sim *sim, int card, int64_t progress, int64_t *time);
 
 /* When this process reached `progress`, or 0 if that has been forgotten. */
 int64_t sim_reached_at(const struct sim *sim, int card, const struct sim_plan *plan,

@@ -39,6 +39,7 @@ enum { NVML_FULL, NVML_GB10, NVML_MIG, NVML_UNSUPPORTED, NVML_ABSENT };
     NUMBER(stream, "stream_mib", MIB, 0, 0, 1 << 20)                 \
     NUMBER(module, "module_mib", MIB, 0, 0, 1 << 20)                 \
     NUMBER(lazy_load, "lazy_load_mib", MIB, 0, 0, 1 << 20)           \
+    FLAG(loads_at_launch, 1)                                         \
     NUMBER(stack, "stack_kib", KIB, 1, 0, 512)                       \
     NUMBER(graphics, "graphics_mib", MIB, 0, 0, 1 << 20)             \
     FLAG(limits_shrink, 1)                                           \

@@ -18,6 +18,7 @@ class ProcessSettings(TypedDict, total=False):
     stream_mib: float
     module_mib: float
     lazy_load_mib: float
+    loads_at_launch: bool
     stack_kib: float
     graphics_mib: float
     limits_shrink: bool

@@ -1,0 +1,48 @@
+/* Everything that the card loses or regains passes through here. */
+#include "sim/cuda/memory.h"
+
+static bool take(int card, int kind, int64_t bytes)
+{
+    if (sim_take(&machine, card, bytes))
+        return true;
+    if (kind == KIND_MANAGED)
+        return false;
+    evict_all(card);
+    if (machine.settings.reclaim_pools)
+        reclaim_pools(card);
+    return sim_take(&machine, card, bytes);
+}
+
+CUresult charge(int card, int kind, int64_t bytes)
+{
+    if (!bytes || card == HOST || kind == UNCHARGED)
+        return CUDA_SUCCESS;
+    if (!take(card, kind, bytes))
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    struct sim_usage *usage = &machine.self->usage[card];
+    SIM_ADD(usage->bytes[kind], bytes);
+    int64_t total = 0;
+    for (int each = 0; each < KIND_COUNT; each++)
+        total += usage->bytes[each];
+    SIM_ADD(usage->peak, sim_max(0, total - usage->peak));
+    return CUDA_SUCCESS;
+}
+
+void refund(int card, int kind, int64_t bytes)
+{
+    if (!bytes || card == HOST || kind == UNCHARGED)
+        return;
+    SIM_ADD(machine.self->usage[card].bytes[kind], -bytes);
+    sim_give(&machine, card, bytes);
+}
+
+/* Moves a running total to `bytes`. */
+CUresult recharge(int card, int kind, int64_t *held, int64_t bytes)
+{
+    if (bytes > *held)
+        TRY(charge(card, kind, bytes - *held));
+    else
+        refund(card, kind, *held - bytes);
+    *held = bytes;
+    return CUDA_SUCCESS;
+}

@@ -1,0 +1,62 @@
+/* Every handle is looked up before use, so a stale one is an error that can be counted. */
+#include "sim/cuda/driver.h"
+
+#include <stdlib.h>
+
+enum { QUARANTINE = 4096 };
+
+static struct table handles;
+
+uint64_t new_id(void)
+{
+    static _Atomic uint64_t last;
+    return ++last;
+}
+
+void *new_handle(enum type type, size_t size, struct link *owner, void (*destroy)(void *self))
+{
+    struct object *object = new_memory(size);
+    object->type = type;
+    object->destroy = destroy;
+    if (owner)
+        list_append(owner, &object->link);
+    table_put(&handles, (uintptr_t)object, object);
+    return object;
+}
+
+void *find_handle(const void *handle, enum type type)
+{
+    struct object *object = table_get(&handles, (uintptr_t)handle);
+    if (object && object->type == type)
+        return object;
+    if (object && object->type == DEAD)
+        SIM_ADD(machine.self->stale_uses, 1);
+    return NULL;
+}
+
+/* A dead handle's address stays out of use for a while, unless handles are to be reused. */
+void drop_handle(void *handle)
+{
+    static struct object *quarantine[QUARANTINE];
+    static size_t next;
+    struct object *object = handle;
+    list_remove(&object->link);
+    object->type = DEAD;
+    if (!machine.settings.reuse_handles) {
+        struct object **place = &quarantine[next++ % QUARANTINE];
+        object = *place;
+        *place = handle;
+    }
+    table_remove(&handles, (uintptr_t)object);
+    free(object);
+}
+
+/* Newest first, since a later object may rest on an earlier one. */
+void destroy_all(struct link *owner)
+{
+    while (!list_empty(owner)) {
+        struct object *object = OWNER_OF(owner->previous, struct object, link);
+        list_remove(&object->link);
+        object->destroy(object);
+    }
+}
