@@ -1,4 +1,5 @@
-/* The simulator's settings. Each is read from HAMIPY_SIM_<NAME>; docs/simulator.md explains them. */
+/* The simulator's settings. Each is read from HAMIPY_SIM_<NAME>; docs/simulator.md explains them.
+ */
 #ifndef SIM_SETTINGS_H
 #define SIM_SETTINGS_H
 

@@ -77,7 +77,8 @@ CUresult leave(struct sim_entry *entry, unsigned needs, CUresult result);
             return CUDA_ERROR_INVALID_VALUE;                                                       \
     } while (0)
 
-#define IF_32_BIT_WORKS(call) (machine.settings.legacy_abi_works ? (call) : CUDA_ERROR_INVALID_CONTEXT)
+#define IF_32_BIT_WORKS(call)                                                                      \
+    (machine.settings.legacy_abi_works ? (call) : CUDA_ERROR_INVALID_CONTEXT)
 
 #define COUNT(array) (sizeof(array) / sizeof((array)[0]))
 #define PAGE (machine.state->machine.page)

@@ -11,8 +11,8 @@ CUcontext new_context(int card, CUcontext base)
     last_destroyed = NULL;
     if (!context)
         context = new_handle(A_CONTEXT, sizeof *context, NULL, NULL);
-    *context = (struct CUctx_st){
-        .object.type = A_CONTEXT, .base = base ? base : context, .card = card};
+    *context =
+        (struct CUctx_st){.object.type = A_CONTEXT, .base = base ? base : context, .card = card};
     return context;
 }
 
@@ -23,7 +23,8 @@ static void reset_fields(CUcontext context)
     bool unshared = !machine.settings.small_share;
     context->linear = (struct heap){card, KIND_LINEAR, .unshared = unshared};
     context->low = (struct heap){card, KIND_LINEAR, .low = true, .unshared = unshared};
-    context->managed = (struct heap){card, UNCHARGED, .on_host = true, .managed = true, .unshared = unshared};
+    context->managed =
+        (struct heap){card, UNCHARGED, .on_host = true, .managed = true, .unshared = unshared};
     context->pinned = (struct heap){card, UNCHARGED, .on_host = true};
     context->arrays =
         (struct heap){card, KIND_ARRAY, .unshared = !machine.settings.small_arrays_share};

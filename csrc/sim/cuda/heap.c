@@ -162,8 +162,8 @@ static CUresult find_room(struct heap *heap, size_t size, struct block **block, 
     size_t rounded = grains(size) * GRAIN;
     bool small = size <= (size_t)PAGE / 2 && !heap->unshared;
     if (small && heap->gaps && !list_empty(&heap->gaps[grains(size)])) {
-        struct allocation *gap = OWNER_OF(heap->gaps[grains(size)].previous, struct allocation,
-                                          object.link);
+        struct allocation *gap =
+            OWNER_OF(heap->gaps[grains(size)].previous, struct allocation, object.link);
         *block = gap->block;
         *base = gap->base;
         forget(gap);

@@ -90,7 +90,8 @@ CUresult get_function(CUfunction *out, CUmodule module, const char *name)
             return PUT(out, known);
     if (!find_entry(module->ptx, name, &local_bytes))
         return CUDA_ERROR_NOT_FOUND;
-    CUfunction function = new_handle(A_FUNCTION, sizeof *function, &module->functions, drop_function);
+    CUfunction function =
+        new_handle(A_FUNCTION, sizeof *function, &module->functions, drop_function);
     function->module = module;
     function->name = copy_memory(name, strlen(name) + 1);
     function->stack = sim_max((int64_t)local_bytes, machine.settings.stack);

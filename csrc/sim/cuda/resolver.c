@@ -67,4 +67,4 @@ API(cuDriverGetVersion, 2020, EARLY, (int *out), PUT(out, driver_version()))
 
 /* NVIDIA's private tables are not imitated, so cudart stops here. */
 API(cuGetExportTable, 3000, EARLY, (const void **out, const CUuuid *id),
-    out && id ? (*out = NULL, CUDA_ERROR_NOT_SUPPORTED) : CUDA_ERROR_INVALID_VALUE)
+    out &&id ? (*out = NULL, CUDA_ERROR_NOT_SUPPORTED) : CUDA_ERROR_INVALID_VALUE)

@@ -116,8 +116,8 @@ static nvmlReturn_t by_process_info(nvmlDevice_t device, nvmlProcessesUtilizatio
     if (info->version != nvmlProcessesUtilizationInfo_v1)
         return NVML_ERROR_ARGUMENT_VERSION_MISMATCH;
     nvmlProcessUtilizationInfo_v1_t *out = info->procUtilArray;
-    nvmlReturn_t result = by_process(device, out ? means : NULL, &info->processSamplesCount,
-                                     info->lastSeenTimeStamp);
+    nvmlReturn_t result =
+        by_process(device, out ? means : NULL, &info->processSamplesCount, info->lastSeenTimeStamp);
     for (unsigned int i = 0; result == NVML_SUCCESS && i < info->processSamplesCount; i++)
         out[i] = (nvmlProcessUtilizationInfo_v1_t){
             .timeStamp = means[i].timeStamp, .pid = means[i].pid, .smUtil = means[i].smUtil};
