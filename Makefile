@@ -1,0 +1,45 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+C_FILES = $(shell find csrc tests benchmarks examples -name '*.[ch]')
+TIDY_FILES ?= $(shell find csrc -name '*.c' -not -path 'csrc/compat/*')
+
+.PHONY: build test lint lint-python lint-c format clean
+
+build: $(VENV)/.test
+	@$(BIN)/python build_ext.py
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.test: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install -q --disable-pip-version-check -e '.[test]'
+	@touch $@
+
+$(VENV)/.lint: $(VENV)/.test
+	$(BIN)/python -m pip install -q --disable-pip-version-check -e '.[test,lint]'
+	@touch $@
+
+test: build
+	$(BIN)/python -m pytest -n 2 $(ARGS)
+
+lint: lint-python lint-c
+
+lint-python: $(VENV)/.lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+lint-c: $(VENV)/.lint
+	$(BIN)/clang-format --dry-run --Werror $(C_FILES)
+	CFLAGS=-Werror $(BIN)/python build_ext.py --into build/strict
+	echo $(TIDY_FILES) | xargs -n 4 -P 2 sh -c \
+		'$(BIN)/clang-tidy --quiet "$$@" -- '"$$($(BIN)/python build_ext.py --flags)" tidy
+
+format: $(VENV)/.lint
+	$(BIN)/ruff check --fix-only -q .
+	$(BIN)/ruff format -q .
+	$(BIN)/clang-format -i $(C_FILES)
+
+clean:
+	rm -rf build dist hamipy/lib hamipy/*.so *.egg-info

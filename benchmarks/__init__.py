@@ -1,0 +1,1 @@
+"""Benchmarks: every figure is a ratio, or is compared, within one run."""

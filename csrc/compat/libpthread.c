@@ -1,0 +1,13 @@
+/* A stand-in to link against, never installed: see libdl.c. */
+void pthread_create(void) {}
+void pthread_detach(void) {}
+void pthread_once(void) {}
+void pthread_key_create(void) {}
+void pthread_setspecific(void) {}
+void pthread_sigmask(void) {}
+void pthread_mutex_trylock(void) {}
+void pthread_mutex_timedlock(void) {}
+void pthread_rwlock_rdlock(void) {}
+void pthread_rwlock_timedwrlock(void) {}
+void pthread_rwlock_unlock(void) {}
+void sem_init(void) {}

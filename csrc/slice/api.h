@@ -1,0 +1,149 @@
+/* What Python sees of csrc/slice. cffi reads this file as it is, less the lines that begin with
+ * "#i", "#e" or "#p", so it holds only plain declarations and integer constants. */
+#pragma once
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#define HS_CARDS 16
+#define HS_SLOTS 1024
+#define HS_DEPTH 4
+#define HS_FAILURES 16
+#define HS_HOLDERS 4
+#define HS_UUID 96
+#define HS_NAME 16
+#define HS_PATH 4096
+#define HS_UNSTATED -1
+#define HS_LEASE_MAX_MS 10000
+
+enum hs_kind { HS_CONTEXT, HS_ALLOCATIONS, HS_POOLS, HS_GRAPHS, HS_UNANNOUNCED, HS_KINDS };
+enum hs_policy { HS_POLICY_DEFAULT, HS_POLICY_FORCE, HS_POLICY_DISABLE };
+enum hs_cause { HS_SLICE_FULL, HS_CARD_FULL, HS_CARD_DENIED };
+enum hs_format { HS_FORMAT_HAMIPY, HS_FORMAT_1_2, HS_FORMAT_1_1, HS_FORMAT_SHIFTED, HS_FORMAT_0 };
+enum hs_origin { HS_FROM_VARIABLE, HS_FROM_KAI, HS_FROM_SEARCH, HS_FROM_DEFAULT };
+enum hs_lease { HS_LEASE_CORES, HS_LEASE_GRACE, HS_LEASE_FEEDBACK };
+enum hs_feedback { HS_FEEDBACK_SET = 1, HS_FEEDBACK_BLOCK = 2, HS_FEEDBACK_SWITCH = 4 };
+
+/* Every function that can fail returns -1 and fills one of these with a single line. */
+struct hs_error {
+    char text[640];
+};
+
+/* ---- The limit grammar. `name` only labels the error; 0 means no limit. */
+
+int hs_parse_size(const char *name, const char *text, int64_t *bytes, struct hs_error *error);
+int hs_parse_cores(const char *name, const char *text, int64_t *percent, struct hs_error *error);
+
+/* ---- What a process is told about its slice. */
+
+struct hs_stated {
+    int64_t value;  /* HS_UNSTATED, 0 for none, or the limit */
+    bool operators; /* it comes from the operator file */
+};
+
+struct hs_config {
+    char cache[HS_PATH];
+    enum hs_origin origin;
+    bool kai_unusable; /* KAI's folder cannot be made, so the default file stands in */
+    struct hs_stated memory[HS_CARDS];
+    struct hs_stated cores[HS_CARDS];
+    char devices[HS_CARDS][HS_UUID]; /* the UUID that each _N names, if known */
+    int device_count;
+    bool exclusive; /* cards that are not listed are refused */
+    enum hs_policy policy;
+    int priority; /* or HS_UNSTATED */
+    int kernel_interval;
+    int log_level;
+};
+
+/* A slice and those that it was started in, innermost first. */
+struct hs_chain {
+    int depth;
+    struct hs_config level[HS_DEPTH];
+};
+
+/* `root` prefixes the fixed paths (operator file, pid 1, cache folders); "" for the real ones. */
+int hs_config_load(char **environment, const char *root, struct hs_chain *chain,
+                   struct hs_error *error);
+/* False for a process that nothing places in a slice: no limit, and the default cache file. */
+bool hs_config_names_slice(const struct hs_config *config);
+/* Create the cache file and enter the limits of these cards, given in NVML's order. */
+int hs_prepare(const struct hs_config *config, char **uuids, int count, struct hs_error *error);
+
+/* ---- A copy of a cache file, in any format. The file is treated as hostile. */
+
+struct hs_holder {
+    int32_t pid;
+    char name[HS_NAME];
+    uint32_t spare;
+    uint64_t bytes;
+};
+
+/* Stored in the cache file as it stands here. */
+struct hs_failure {
+    uint64_t number; /* from 1; 0 while it is being written */
+    uint64_t time_ns;
+    int32_t pid;
+    char name[HS_NAME];
+    char call[44];
+    uint32_t card;
+    uint32_t cause;
+    uint64_t request; /* what the caller asked for */
+    uint64_t cost;    /* what the card would have lost */
+    uint64_t limit;
+    uint64_t used;
+    uint64_t by_kind[HS_KINDS];
+    struct hs_holder holders[HS_HOLDERS];
+};
+
+struct hs_card_view {
+    char uuid[HS_UUID];
+    uint64_t limit, limit_ceiling, grace;
+    uint64_t used, peak, wanted, refusals, queries;
+    uint64_t busy_ns, throttled_ns;
+    uint64_t active_at, throttled_at; /* CLOCK_MONOTONIC */
+    uint32_t cores, cores_ceiling, cores_lent;
+    bool denied;
+};
+
+struct hs_use_view {
+    uint64_t total;
+    uint64_t by_kind[HS_KINDS];
+    uint64_t busy_ns;
+    uint32_t utilization;
+    bool estimated;
+};
+
+struct hs_process_view {
+    int32_t pid, host_pid;
+    uint64_t pid_namespace;
+    char name[HS_NAME];
+    enum hs_policy policy;
+    bool meter_failed;
+    struct hs_use_view on[HS_CARDS];
+};
+
+struct hs_snapshot {
+    enum hs_format format;
+    enum hs_policy policy;
+    int32_t priority, recent_kernel, utilization_switch;
+    uint32_t feedback; /* the coordinator's lease, or 0 */
+    uint64_t last_kernel_time;
+    int card_count, failure_count, process_count;
+    struct hs_card_view cards[HS_CARDS];
+    struct hs_failure failures[HS_FAILURES]; /* oldest first */
+    struct hs_process_view processes[HS_SLOTS];
+};
+
+int hs_read(int fd, struct hs_snapshot *snapshot, struct hs_error *error);
+
+/* ---- Changes from outside the slice. These write in place and never map the file. */
+
+/* Either limit may be HS_UNSTATED, to leave it as it is. */
+int hs_resize(int fd, int card, int64_t memory, int64_t cores, struct hs_error *error);
+/* `value` is a percentage, MiB of grace, or hs_feedback bits; 0 ends the lease. */
+int hs_lease(int fd, enum hs_lease what, int card, uint32_t value, uint32_t duration_ms,
+             struct hs_error *error);
+/* Store the two fields that HAMi's monitor stores. NULL leaves one as it is. */
+int hs_write_feedback(int fd, const int32_t *recent_kernel, const int32_t *utilization_switch,
+                      struct hs_error *error);

@@ -1,0 +1,66 @@
+/* Reading a process's settings: their grammar (parse.c), the places that they come from
+ * (source.c), and which place wins (config.c). */
+#pragma once
+#include <string.h>
+
+#include "slice/base.h"
+
+/* Characters that need not end in a zero. `at` is NULL for a variable that is not set. */
+struct text {
+    const char *at, *end;
+};
+
+static inline struct text text_of(const char *string)
+{
+    return (struct text){string, string + strlen(string)};
+}
+
+static inline size_t text_length(struct text text)
+{
+    return (size_t)(text.end - text.at);
+}
+
+/* Strip blanks and matching quotes. */
+struct text text_trim(struct text text);
+/* Step over `word`, which is given in lower case, if the text begins with it in either case. */
+bool text_take(struct text *text, const char *word);
+bool text_take_number(struct text *text, int64_t *number);
+int parse_size(const char *name, struct text text, int64_t *bytes, struct hs_error *error);
+int parse_cores(const char *name, struct text text, int64_t *percent, struct hs_error *error);
+
+enum variable {
+    VAR_MEMORY, /* followed by its HS_CARDS numbered forms */
+    VAR_CORES = VAR_MEMORY + 1 + HS_CARDS,
+    VAR_CACHE = VAR_CORES + 1 + HS_CARDS,
+    VAR_POD,
+    VAR_CONTAINER,
+    VAR_MOUNT,
+    VAR_POLICY,
+    VAR_PRIORITY,
+    VAR_KERNEL_INTERVAL,
+    VAR_LOG_LEVEL,
+    VAR_VISIBLE,
+    VAR_DEVICES,
+    VAR_DEPTH,
+    VARIABLES
+};
+
+/* The variables that one place sets. */
+struct source {
+    const char *where; /* for errors: "" or " in FILE" */
+    struct text values[VARIABLES];
+    char *storage;
+};
+
+#define OPERATOR_FILE "/etc/hamipy/limits"
+#define OPERATOR_FILE_MAX 65536
+
+void variable_name(enum variable variable, char *name, size_t size);
+/* Take the variables whose names begin with `prefix`, which is dropped. */
+void source_from_environment(struct source *source, char **environment, const char *prefix);
+/* Pid 1's environment and /overrideEnv are best effort: what cannot be read sets nothing. */
+void source_from_init(struct source *source, const char *root);
+void source_from_override(struct source *source, const char *root);
+int source_from_operator(struct source *source, const char *root, struct hs_error *error);
+int source_parse_operator(struct source *source, struct text content, struct hs_error *error);
+void source_free(struct source *source);

@@ -1,0 +1,148 @@
+/* The cache file: HAMi's 1.2 structure, then our extension. docs/cache-file.md is the manual.
+ * All zeros is a valid extension, so that a new file needs no lock to be set up. */
+#pragma once
+#include <semaphore.h>
+
+#include "slice/base.h"
+
+#define HAMI_MAGIC 19920718
+#define HAMI_RUNNING 1
+#define HAMI_FILE_SIZE 2008953
+
+struct hami_memory {
+    uint64_t context, module, data, offset, total, spare[3];
+};
+
+struct hami_utilization {
+    uint64_t decoder, encoder, sm, spare[3];
+};
+
+struct hami_slot {
+    int32_t pid, host_pid;
+    struct hami_memory memory[HS_CARDS];
+    uint64_t monitor_used[HS_CARDS];
+    struct hami_utilization utilization[HS_CARDS];
+    int32_t status, padding;
+    uint64_t seqlock, spare[2];
+};
+
+struct hami_head {
+    int32_t magic;
+    uint32_t major, minor;
+    int32_t sm_init;
+    uint64_t owner_pid;
+    sem_t lock;
+    uint64_t device_count;
+    char uuids[HS_CARDS][HS_UUID];
+    uint64_t limit[HS_CARDS];
+    uint64_t sm_limit[HS_CARDS];
+};
+
+struct hami_tail {
+    int32_t slot_count, utilization_switch, recent_kernel, priority;
+    uint64_t last_kernel_time;
+    sem_t post_init;
+};
+
+#define EXTENSION_MAGIC UINT64_C(0x00007970696d6168) /* "hamipy" */
+#define EXTENSION_VERSION 1
+#define EXTENSION_OFFSET 2031616
+
+/* The ledger counts in units of 4 KiB, so that a total and the name of an update fit one word. */
+#define UNIT_SHIFT 12
+
+/* One limit. See terms.c. */
+struct term {
+    uint64_t stated;  /* by the environment: the value, above a 16-bit count of statements */
+    uint64_t resized; /* by `hamipy set`: the value plus 1, or 0 */
+    uint64_t ceiling; /* by the operator file */
+};
+
+struct card_state {
+    uint64_t ledger; /* see ledger.c */
+    uint64_t peak;
+    struct term memory;
+    uint64_t denied;
+    uint64_t key; /* a hash of the UUID; whoever stores it claims the entry */
+    uint64_t grace_lease;
+
+    uint64_t wanted; /* the most that a refused request would have needed */
+    uint64_t refusals, queries;
+    uint64_t smallest_context;
+    uint64_t spare_memory[4];
+
+    uint64_t resume_at; /* see budget.c */
+    struct term cores;
+    uint64_t cores_lease;
+    uint64_t busy_ns, throttled_ns, active_at, throttled_at;
+    uint64_t spare_compute[7];
+};
+
+struct slot_card {
+    uint64_t held, intent; /* see ledger.c */
+    uint32_t by_kind[HS_KINDS];
+    uint32_t estimated;
+    uint64_t busy_ns;
+    uint64_t spare[2];
+};
+
+enum slot_state { SLOT_FREE, SLOT_JOINING, SLOT_JOINED, SLOT_LEAVING };
+
+struct slot {
+    uint32_t state;
+    int32_t pid;
+    uint64_t pid_namespace;
+    char name[HS_NAME];
+    uint32_t policy, meter_failed;
+    uint32_t trimmed; /* the latest call for room that this process has answered */
+    uint32_t spare[5];
+    struct slot_card on[HS_CARDS];
+};
+
+struct extension_head {
+    uint64_t magic; /* with the version in its top 16 bits */
+    uint64_t slots_used;
+    uint64_t failure_count;
+    uint64_t swept_at;
+    uint64_t feedback_lease;
+    uint32_t room_wanted; /* a futex: raised to ask the other processes to trim their caches */
+    uint32_t policy;
+    uint32_t priority; /* plus 1; HAMi's field can hold only 0 or 1 */
+    uint32_t spare[19];
+    struct card_state cards[HS_CARDS];
+    struct hs_failure failures[HS_FAILURES];
+};
+
+struct cache {
+    struct hami_head head;
+    struct hami_slot mirrors[HS_SLOTS];
+    struct hami_tail tail;
+    char gap[EXTENSION_OFFSET - HAMI_FILE_SIZE + 1];
+    struct extension_head ours;
+    struct slot slots[HS_SLOTS];
+};
+
+#define EXTENSION_STAMP (EXTENSION_MAGIC | (uint64_t)EXTENSION_VERSION << 48)
+
+/* A process lives as long as it holds a lock on the first byte of its slot. */
+static inline size_t slot_offset(int slot)
+{
+    return offsetof(struct cache, slots) + (size_t)slot * sizeof(struct slot);
+}
+
+static inline int slots_used(const struct extension_head *ours)
+{
+    return (int)min64(LOAD(ours->slots_used), HS_SLOTS);
+}
+
+static inline uint64_t held_bytes(const struct slot_card *use)
+{
+    return (uint64_t)(uint32_t)LOAD(use->held) << UNIT_SHIFT;
+}
+
+_Static_assert(sizeof(struct hami_slot) == 1960, "HAMi's slot");
+_Static_assert(offsetof(struct cache, mirrors) == 1856, "HAMi's header");
+_Static_assert(offsetof(struct cache, tail) == 2008896, "HAMi's trailer");
+_Static_assert(offsetof(struct cache, ours) == EXTENSION_OFFSET, "the extension");
+_Static_assert(sizeof(struct card_state) == 256 && sizeof(struct slot) == 1088, "version 1");
+_Static_assert(sizeof(struct hs_failure) == 288 && sizeof(struct cache) == 3154560, "version 1");

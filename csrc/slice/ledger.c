@@ -1,0 +1,165 @@
+/* The memory ledger. A process may be killed or stopped at any instruction, so there is no lock
+ * and no total that can be left half updated.
+ *
+ * Each card has one word: the slice's total, and the name of the update that produced it (a
+ * sequence number, a slot, and whether it cancels that slot's charge). A process writes its new
+ * charge to its `intent`, swaps the word, and copies `intent` to `held`. The swap is the commit:
+ * whoever comes next first finishes the copy that the word names. So the total is always the sum
+ * of the `held` words, and a dead process's exact charge can be taken out of it. */
+#include "slice/slice.h"
+
+#define SLOT_SHIFT 32
+#define CANCELS (UINT64_C(1) << 42)
+#define NAMES_SLOT (UINT64_C(1) << 43)
+#define SEQUENCE_ONE (UINT64_C(1) << 44)
+#define SEQUENCE_MASK (~(SEQUENCE_ONE - 1))
+
+static uint64_t next_sequence(uint64_t word)
+{
+    return (word & SEQUENCE_MASK) + SEQUENCE_ONE;
+}
+
+static uint64_t name_of(int slot)
+{
+    return NAMES_SLOT | (uint64_t)slot << SLOT_SHIFT;
+}
+
+static void finish_update(struct cache *cache, int card, uint64_t word)
+{
+    struct slot_card *use = &cache->slots[(word >> SLOT_SHIFT) % HS_SLOTS].on[card];
+    uint64_t held = LOAD(use->held);
+    uint64_t result = word & CANCELS ? word & SEQUENCE_MASK : LOAD(use->intent);
+    /* A later intent means that its owner has finished this one. */
+    if (held != result && !((result ^ word) & SEQUENCE_MASK) &&
+        LOAD(cache->ours.cards[card].ledger) == word)
+        CAS(use->held, held, result);
+}
+
+static uint64_t settled_word(struct cache *cache, int card)
+{
+    uint64_t word = LOAD(cache->ours.cards[card].ledger);
+    if (word & NAMES_SLOT)
+        finish_update(cache, card, word);
+    return word;
+}
+
+uint64_t ledger_limit(const struct card_state *card)
+{
+    uint64_t limit = term_value(&card->memory);
+    uint64_t lease = LOAD(card->grace_lease);
+    return limit && lease ? limit + lease_value(lease, hs_now()) * MIB : limit;
+}
+
+static bool fits(const struct card_state *card, uint64_t units)
+{
+    uint64_t limit = term_value(&card->memory);
+    if (UNLIKELY(LOAD(card->denied) || units > UINT32_MAX))
+        return false;
+    return LIKELY(!limit || units << UNIT_SHIFT <= limit) ||
+           units << UNIT_SHIFT <= ledger_limit(card);
+}
+
+/* Keep the copy that HAMi's monitors read. */
+static inline void mirror(struct slice *slice, int card)
+{
+    const struct slot *slot = &slice->cache->slots[slice->slot];
+    const struct slot_card *use = &slot->on[card];
+    struct hami_memory *memory = &slice->cache->mirrors[slice->slot].memory[card];
+    if (UNLIKELY(LOAD(slot->state) == SLOT_LEAVING))
+        return;
+    uint64_t total = held_bytes(use);
+    uint64_t context = (uint64_t)use->by_kind[HS_CONTEXT] << UNIT_SHIFT;
+    uint64_t module = (uint64_t)use->by_kind[HS_UNANNOUNCED] << UNIT_SHIFT;
+    /* A monitor subtracts the parts from the total, unsigned, so the total is never the less. */
+    if (total > memory->total)
+        STORE(memory->total, total);
+    STORE(memory->context, context);
+    STORE(memory->module, module);
+    STORE(memory->data, excess(total, context + module));
+    STORE(memory->total, total);
+}
+
+static inline bool update(struct slice *slice, int card, enum hs_kind kind, uint64_t more,
+                          uint64_t less, bool checked)
+{
+    struct card_state *state = &slice->cache->ours.cards[card];
+    struct slot_card *use = &slice->cache->slots[slice->slot].on[card];
+    uint64_t word;
+    uint64_t total;
+    uint64_t intent;
+    less = min64(less, use->by_kind[kind]);
+    do {
+        word = settled_word(slice->cache, card);
+        if (checked && UNLIKELY(!fits(state, (uint32_t)word + more)))
+            return false;
+        more = min64(more, UINT32_MAX - (uint32_t)word);
+        total = excess((uint32_t)word + more, less);
+        intent = next_sequence(word) | (uint32_t)excess((uint32_t)LOAD(use->held) + more, less);
+        STORE(use->intent, intent);
+    } while (!CAS(state->ledger, word, next_sequence(word) | name_of(slice->slot) | total));
+    STORE(use->held, intent);
+    STORE(use->by_kind[kind], (uint32_t)(use->by_kind[kind] + more - less));
+    mirror(slice, card);
+    return true;
+}
+
+static uint64_t units_of(uint64_t bytes)
+{
+    return (bytes >> UNIT_SHIFT) + (bytes % (1U << UNIT_SHIFT) != 0);
+}
+
+bool ledger_charge(struct slice *slice, int card, enum hs_kind kind, uint64_t bytes)
+{
+    return update(slice, card, kind, units_of(bytes), 0, true);
+}
+
+void ledger_force(struct slice *slice, int card, enum hs_kind kind, uint64_t bytes)
+{
+    update(slice, card, kind, units_of(bytes), 0, false);
+}
+
+void ledger_refund(struct slice *slice, int card, enum hs_kind kind, uint64_t bytes)
+{
+    update(slice, card, kind, 0, units_of(bytes), false);
+}
+
+void ledger_relabel(struct slice *slice, int card, enum hs_kind from, enum hs_kind to,
+                    uint64_t bytes)
+{
+    uint32_t *by_kind = slice->cache->slots[slice->slot].on[card].by_kind;
+    uint32_t units = (uint32_t)min64(units_of(bytes), by_kind[from]);
+    STORE(by_kind[from], by_kind[from] - units);
+    STORE(by_kind[to], by_kind[to] + units);
+    mirror(slice, card);
+}
+
+uint64_t ledger_held(struct cache *cache, int card, int slot)
+{
+    settled_word(cache, card);
+    return LOAD(cache->slots[slot].on[card].held);
+}
+
+void ledger_cancel(struct cache *cache, int card, int slot, uint64_t held)
+{
+    while ((uint32_t)held) {
+        uint64_t word = settled_word(cache, card);
+        if (LOAD(cache->slots[slot].on[card].held) != held)
+            return;
+        uint64_t next =
+            next_sequence(word) | name_of(slot) | CANCELS | excess((uint32_t)word, (uint32_t)held);
+        if (CAS(cache->ours.cards[card].ledger, word, next)) {
+            finish_update(cache, card, next);
+            return;
+        }
+    }
+}
+
+void ledger_audit(struct cache *cache, int card)
+{
+    uint64_t word = settled_word(cache, card);
+    uint64_t sum = 0;
+    for (int slot = 0; slot < slots_used(&cache->ours); slot++)
+        sum += (uint32_t)LOAD(cache->slots[slot].on[card].held);
+    if (sum != (uint32_t)word) /* the swap fails if the sum was taken during an update */
+        CAS(cache->ours.cards[card].ledger, word, next_sequence(word) | min64(sum, UINT32_MAX));
+}

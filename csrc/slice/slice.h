@@ -1,0 +1,121 @@
+/* One process's hold on a slice. */
+#pragma once
+#include <pthread.h>
+
+#include "slice/layout.h"
+
+#define NO_SLOT (-1)
+
+struct slice {
+    struct cache *cache;
+    struct hs_config config;
+    int slot; /* or NO_SLOT, for a process that only looks */
+
+    pthread_mutex_t guard; /* of the rest */
+    int fd;                /* the program may close it, so slice_descriptor checks it */
+    dev_t device;
+    ino_t inode;
+    bool posix_locks; /* the kernel has no open-file-description locks */
+    int life_fd;      /* holds our slot's lock where a mapping cannot; otherwise -1 */
+    void *life_page;
+};
+
+/* ---- file.c */
+
+/* Map the cache file, creating, adopting or repairing it. On failure errno is ENOENT if there is
+ * no such file and none can be made. */
+int slice_attach(struct slice *slice, const struct hs_config *config, struct hs_error *error);
+void slice_detach(struct slice *slice);
+/* In the child of a fork: drop the descriptors, which would keep the parent's locks alive. */
+void slice_forget(struct slice *slice);
+/* A new descriptor of the mapped file, or -1. */
+int slice_reopen(const struct slice *slice);
+/* The standing descriptor, or -1. Call with the guard held. */
+int slice_descriptor(struct slice *slice);
+/* Whether the path no longer leads to the mapped file. */
+bool slice_orphaned(const struct slice *slice);
+
+/* ---- lock.c: locks on single bytes */
+
+/* Gives 0 or an errno; EAGAIN if another process holds it. */
+int lock_take(int fd, size_t offset, bool *posix_locks);
+void lock_drop(int fd, size_t offset, bool posix_locks);
+/* True, too, if that cannot be told. */
+bool lock_is_held(int fd, size_t offset);
+
+/* ---- member.c */
+
+int slice_claim_slot(struct slice *slice, struct hs_error *error);
+/* Enter our limits for these cards and find their entries. `numbers` are their NVML indices. */
+int slice_enter(struct slice *slice, int count, const char (*uuids)[HS_UUID], const int *numbers,
+                int *entries, struct hs_error *error);
+/* Withdraw from HAMi's monitors at exit. The charge lasts until the process is really gone. */
+void slice_leave(struct slice *slice);
+/* Stop counting dead processes. */
+void slice_sweep(struct slice *slice);
+bool slice_has_members(struct slice *slice);
+
+/* ---- terms.c */
+
+int terms_find_card(struct cache *cache, const char *uuid, int number, struct hs_error *error);
+void terms_state(struct slice *slice, int card, int number, bool may_raise);
+void terms_state_slice(struct slice *slice);
+
+#define TERM_SHIFT 16
+
+/* The limit in force; 0 is none. */
+static inline uint64_t term_value(const struct term *term)
+{
+    uint64_t resized = LOAD(term->resized);
+    return UNLIKELY(resized) ? resized - 1 : LOAD(term->stated) >> TERM_SHIFT;
+}
+
+/* A lease is a 28-bit value under its expiry, in hundredths of a second of CLOCK_MONOTONIC. */
+#define LEASE_SHIFT 28
+#define LEASE_TICK (10 * MS)
+
+static inline uint32_t lease_value(uint64_t lease, uint64_t now)
+{
+    uint64_t left = (lease >> LEASE_SHIFT) - now / LEASE_TICK;
+    return left <= HS_LEASE_MAX_MS * MS / LEASE_TICK ? lease & ((1U << LEASE_SHIFT) - 1) : 0;
+}
+
+/* ---- ledger.c. One thread of a process at a time may change its charge. */
+
+/* False, with nothing changed, if it would pass the limit. */
+bool ledger_charge(struct slice *slice, int card, enum hs_kind kind, uint64_t bytes);
+/* For memory that the card has lost already. */
+void ledger_force(struct slice *slice, int card, enum hs_kind kind, uint64_t bytes);
+void ledger_refund(struct slice *slice, int card, enum hs_kind kind, uint64_t bytes);
+void ledger_relabel(struct slice *slice, int card, enum hs_kind from, enum hs_kind to,
+                    uint64_t bytes);
+/* Cancel a dead process's charge, if its `held` word is still the one read before it was found
+ * dead. Any thread may call this and ledger_held. */
+void ledger_cancel(struct cache *cache, int card, int slot, uint64_t held);
+uint64_t ledger_held(struct cache *cache, int card, int slot);
+/* Make the total the sum of the slots again, which it is unless the file was damaged. */
+void ledger_audit(struct cache *cache, int card);
+/* The limit with any grace that the coordinator has granted; 0 is none. */
+uint64_t ledger_limit(const struct card_state *card);
+
+static inline uint64_t ledger_used(const struct card_state *card)
+{
+    return (uint64_t)(uint32_t)LOAD(card->ledger) << UNIT_SHIFT;
+}
+
+/* ---- evidence.c */
+
+/* The caller fills in call, card, cause, request and cost; the rest is added. */
+void evidence_record(struct slice *slice, struct hs_failure *failure);
+
+/* ---- format.c: where each of HAMi-core's layouts keeps things */
+
+struct format {
+    enum hs_format name;
+    size_t devices; /* the count; UUIDs and limits follow */
+    size_t slots, slot_size;
+    size_t memory, memory_size, utilization, utilization_size, status; /* within a slot */
+    size_t tail;
+};
+
+const struct format *format_of(int fd, struct hs_error *error);

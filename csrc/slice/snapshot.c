@@ -1,0 +1,174 @@
+/* Reading a cache file that somebody else writes. It is copied with pread, since a mapping dies
+ * of SIGBUS when the file is cut, and every count is clamped. */
+#include <string.h>
+
+#include "slice/slice.h"
+
+struct device_table {
+    uint64_t count;
+    char uuids[HS_CARDS][HS_UUID];
+    uint64_t limit[HS_CARDS], sm_limit[HS_CARDS];
+};
+
+static uint32_t as_cap(uint64_t percent)
+{
+    return percent < 100 ? (uint32_t)percent : 0;
+}
+
+static enum hs_policy as_policy(uint32_t stored)
+{
+    return stored <= HS_POLICY_DISABLE ? (enum hs_policy)stored : HS_POLICY_DEFAULT;
+}
+
+static bool read_common(int fd, const struct format *format, struct hs_snapshot *snapshot,
+                        int *slot_count)
+{
+    struct device_table devices;
+    struct hami_tail tail = {0};
+    size_t tail_size = format->name == HS_FORMAT_0 ? offsetof(struct hami_tail, last_kernel_time)
+                                                   : offsetof(struct hami_tail, post_init);
+    if (!hs_read_at(fd, &devices, sizeof devices, format->devices) ||
+        !hs_read_at(fd, &tail, tail_size, format->tail))
+        return false;
+    snapshot->format = format->name;
+    snapshot->priority = tail.priority;
+    snapshot->recent_kernel = tail.recent_kernel;
+    snapshot->utilization_switch = tail.utilization_switch;
+    snapshot->last_kernel_time = tail.last_kernel_time;
+    snapshot->card_count = (int)min64(devices.count, HS_CARDS);
+    for (int i = 0; i < HS_CARDS; i++) {
+        hs_copy_text(snapshot->cards[i].uuid, devices.uuids[i], HS_UUID);
+        snapshot->cards[i].limit = devices.limit[i];
+        snapshot->cards[i].cores = as_cap(devices.sm_limit[i]);
+    }
+    *slot_count = tail.slot_count < 0 ? 0 : (int)min64((uint64_t)tail.slot_count, HS_SLOTS);
+    return true;
+}
+
+/* Gives the slot's status, or -1 if the file is cut. */
+static int read_mirror(int fd, const struct format *format, int index,
+                       struct hs_process_view *process)
+{
+    char slot[sizeof(struct hami_slot)];
+    int32_t status;
+    if (!hs_read_at(fd, slot, format->slot_size, format->slots + index * format->slot_size))
+        return -1;
+    memset(process, 0, sizeof *process);
+    memcpy(&process->pid, slot, sizeof(int32_t));
+    memcpy(&process->host_pid, slot + sizeof(int32_t), sizeof(int32_t));
+    memcpy(&status, slot + format->status, sizeof status);
+    for (size_t card = 0; card < HS_CARDS; card++) {
+        struct hami_memory memory;
+        struct hami_utilization utilization;
+        struct hs_use_view *use = &process->on[card];
+        memcpy(&memory, slot + format->memory + card * format->memory_size,
+               offsetof(struct hami_memory, spare));
+        memcpy(&utilization, slot + format->utilization + card * format->utilization_size,
+               offsetof(struct hami_utilization, spare));
+        use->total = memory.total;
+        use->by_kind[HS_CONTEXT] = memory.context;
+        use->by_kind[HS_ALLOCATIONS] = memory.data;
+        use->by_kind[HS_UNANNOUNCED] = memory.module;
+        use->utilization = (uint32_t)min64(utilization.sm, 100);
+    }
+    return status != 0;
+}
+
+static void view_card(const struct card_state *state, uint64_t now, struct hs_card_view *card)
+{
+    card->limit = term_value(&state->memory);
+    card->limit_ceiling = state->memory.ceiling;
+    card->grace = lease_value(state->grace_lease, now) * MIB;
+    card->peak = state->peak;
+    card->wanted = state->wanted;
+    card->refusals = state->refusals;
+    card->queries = state->queries;
+    card->cores = as_cap(term_value(&state->cores));
+    card->cores_ceiling = as_cap(state->cores.ceiling);
+    card->cores_lent = (uint32_t)min64(lease_value(state->cores_lease, now), 100);
+    card->busy_ns = state->busy_ns;
+    card->throttled_ns = state->throttled_ns;
+    card->active_at = state->active_at;
+    card->throttled_at = state->throttled_at;
+    card->denied = state->denied != 0;
+}
+
+static void view_failures(const struct extension_head *ours, struct hs_snapshot *snapshot)
+{
+    for (uint64_t age = min64(ours->failure_count, HS_FAILURES); age-- > 0;) {
+        uint64_t number = ours->failure_count - age;
+        struct hs_failure failure = ours->failures[number % HS_FAILURES];
+        if (failure.number != number || failure.card >= HS_CARDS || failure.cause > HS_CARD_DENIED)
+            continue;
+        failure.name[HS_NAME - 1] = failure.call[sizeof failure.call - 1] = '\0';
+        for (int i = 0; i < HS_HOLDERS; i++)
+            failure.holders[i].name[HS_NAME - 1] = '\0';
+        snapshot->failures[snapshot->failure_count++] = failure;
+    }
+}
+
+static bool read_extension(int fd, struct hs_snapshot *snapshot, int *slot_count)
+{
+    struct extension_head ours;
+    if (!hs_read_at(fd, &ours, sizeof ours, EXTENSION_OFFSET))
+        return false;
+    uint64_t now = hs_now();
+    snapshot->policy = as_policy(ours.policy);
+    snapshot->priority = ours.priority ? (int32_t)min64(ours.priority - 1, INT32_MAX) : 1;
+    snapshot->feedback = lease_value(ours.feedback_lease, now);
+    for (int i = 0; i < HS_CARDS; i++)
+        view_card(&ours.cards[i], now, &snapshot->cards[i]);
+    view_failures(&ours, snapshot);
+    *slot_count = slots_used(&ours);
+    return true;
+}
+
+/* Gives whether a live process has the slot, or -1 if the file is cut. */
+static int read_member(int fd, const struct format *format, int index,
+                       struct hs_process_view *process)
+{
+    struct slot slot;
+    if (!hs_read_at(fd, &slot, sizeof slot, slot_offset(index)))
+        return -1;
+    if (slot.state == SLOT_FREE || !slot.pid || !lock_is_held(fd, slot_offset(index)))
+        return 0;
+    if (read_mirror(fd, format, index, process) < 0)
+        return -1;
+    process->pid = slot.pid;
+    process->pid_namespace = slot.pid_namespace;
+    process->policy = as_policy(slot.policy);
+    process->meter_failed = slot.meter_failed != 0;
+    hs_copy_text(process->name, slot.name, HS_NAME);
+    for (int card = 0; card < HS_CARDS; card++) {
+        struct hs_use_view *use = &process->on[card];
+        use->total = held_bytes(&slot.on[card]);
+        use->busy_ns = slot.on[card].busy_ns;
+        use->estimated = slot.on[card].estimated != 0;
+        for (int kind = 0; kind < HS_KINDS; kind++)
+            use->by_kind[kind] = (uint64_t)slot.on[card].by_kind[kind] << UNIT_SHIFT;
+    }
+    return 1;
+}
+
+int hs_read(int fd, struct hs_snapshot *snapshot, struct hs_error *error)
+{
+    const struct format *format = format_of(fd, error);
+    if (!format)
+        return -1;
+    bool ours = format->name == HS_FORMAT_HAMIPY;
+    int slot_count = 0;
+    memset(snapshot, 0, offsetof(struct hs_snapshot, processes));
+    bool whole = read_common(fd, format, snapshot, &slot_count) &&
+                 (!ours || read_extension(fd, snapshot, &slot_count));
+    for (int i = 0; whole && i < slot_count; i++) {
+        struct hs_process_view *process = &snapshot->processes[snapshot->process_count];
+        int live = (ours ? read_member : read_mirror)(fd, format, i, process);
+        whole = live >= 0;
+        if (live <= 0 || !process->pid)
+            continue;
+        snapshot->process_count++;
+        for (int card = 0; card < HS_CARDS; card++)
+            snapshot->cards[card].used += min64(process->on[card].total, UINT64_MAX / HS_SLOTS);
+    }
+    return whole ? 0 : hs_fail(error, "it shrank while it was being read");
+}

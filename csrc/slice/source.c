@@ -1,0 +1,180 @@
+/* The places that settings come from. */
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "slice/config.h"
+
+#define ENVIRONMENT_MAX (2 * MIB)
+
+static const char *const names[VARIABLES] = {
+    [VAR_MEMORY] = "CUDA_DEVICE_MEMORY_LIMIT",
+    [VAR_CORES] = "CUDA_DEVICE_SM_LIMIT",
+    [VAR_CACHE] = "CUDA_DEVICE_MEMORY_SHARED_CACHE",
+    [VAR_POD] = "POD_UID",
+    [VAR_CONTAINER] = "CONTAINER_NAME",
+    [VAR_MOUNT] = "CONTAINER_VGPU_MOUNT",
+    [VAR_POLICY] = "GPU_CORE_UTILIZATION_POLICY",
+    [VAR_PRIORITY] = "CUDA_TASK_PRIORITY",
+    [VAR_KERNEL_INTERVAL] = "RECORD_KERNEL_INTERVAL",
+    [VAR_LOG_LEVEL] = "LIBCUDA_LOG_LEVEL",
+    [VAR_VISIBLE] = "NVIDIA_VISIBLE_DEVICES",
+    [VAR_DEVICES] = "HAMIPY_DEVICES",
+    [VAR_DEPTH] = "HAMIPY_DEPTH",
+};
+
+void variable_name(enum variable variable, char *name, size_t size)
+{
+    int plain = variable < VAR_CORES ? VAR_MEMORY : VAR_CORES;
+    if (names[variable])
+        snprintf(name, size, "%s", names[variable]);
+    else
+        snprintf(name, size, "%s_%d", names[plain], (int)variable - plain - 1);
+}
+
+static int find_variable(struct text name)
+{
+    for (int i = 0; i < VARIABLES; i++) {
+        size_t length = names[i] ? strlen(names[i]) : SIZE_MAX;
+        if (text_length(name) < length || memcmp(name.at, names[i], length) != 0)
+            continue;
+        struct text rest = {name.at + length, name.end};
+        int64_t number;
+        if (rest.at == rest.end)
+            return i;
+        if (i < VAR_CACHE && text_take(&rest, "_") && text_take_number(&rest, &number) &&
+            rest.at == rest.end && number < HS_CARDS)
+            return i + 1 + (int)number;
+    }
+    return -1;
+}
+
+/* Split NAME=VALUE; gives the variable, or -1. */
+static int split(struct text entry, struct text *value)
+{
+    const char *equals = memchr(entry.at, '=', text_length(entry));
+    if (!equals)
+        return -1;
+    *value = (struct text){equals + 1, entry.end};
+    return find_variable(text_trim((struct text){entry.at, equals}));
+}
+
+static void enter(struct source *source, struct text entry)
+{
+    struct text value;
+    int variable = split(entry, &value);
+    if (variable >= 0)
+        source->values[variable] = value;
+}
+
+void source_from_environment(struct source *source, char **environment, const char *prefix)
+{
+    size_t length = strlen(prefix);
+    *source = (struct source){.where = ""};
+    for (char **entry = environment; entry && *entry; entry++)
+        if (strncmp(*entry, prefix, length) == 0)
+            enter(source, text_of(*entry + length));
+}
+
+/* Gives 0 or an errno. */
+static int load(struct source *source, const char *root, const char *file, size_t most,
+                struct text *content)
+{
+    char path[HS_PATH];
+    snprintf(path, sizeof path, "%s%s", root, file);
+    int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    if (fd < 0)
+        return errno;
+    size_t size = 0;
+    ssize_t got = -1;
+    source->storage = malloc(most + 1);
+    while (source->storage && (got = read(fd, source->storage + size, most + 1 - size)) > 0)
+        size += (size_t)got;
+    int failure = got < 0 ? errno : 0;
+    close(fd);
+    *content = (struct text){source->storage, source->storage ? source->storage + size : NULL};
+    return size > most ? EFBIG : failure;
+}
+
+static struct text next_entry(struct text *content, char separator)
+{
+    const char *end = memchr(content->at, separator, text_length(*content));
+    struct text entry = {content->at, end ? end : content->end};
+    content->at = end ? end + 1 : content->end;
+    return entry;
+}
+
+static void load_leniently(struct source *source, const char *root, const char *file,
+                           char separator)
+{
+    struct text content = {0};
+    if (load(source, root, file, ENVIRONMENT_MAX, &content) == 0)
+        while (content.at < content.end)
+            enter(source, next_entry(&content, separator));
+}
+
+void source_from_init(struct source *source, const char *root)
+{
+    *source = (struct source){.where = " in pid 1's environment"};
+    load_leniently(source, root, "/proc/1/environ", '\0');
+}
+
+void source_from_override(struct source *source, const char *root)
+{
+    *source = (struct source){.where = " in /overrideEnv"};
+    load_leniently(source, root, "/overrideEnv", '\n');
+}
+
+static struct text without_comment(struct text line)
+{
+    for (const char *c = line.at; c < line.end; c++)
+        if (*c == '#' && (c == line.at || c[-1] == ' ' || c[-1] == '\t'))
+            return (struct text){line.at, c};
+    return line;
+}
+
+int source_parse_operator(struct source *source, struct text content, struct hs_error *error)
+{
+    if (memchr(content.at, '\0', text_length(content)))
+        return hs_fail(error, OPERATOR_FILE " is not plain text: save it as UTF-8");
+    char separator = memchr(content.at, '\n', text_length(content)) ? '\n' : '\r';
+    text_take(&content, "\xef\xbb\xbf");
+    for (int number = 1; content.at < content.end; number++) {
+        struct text line = text_trim(without_comment(next_entry(&content, separator)));
+        if (line.at == line.end)
+            continue;
+        text_take(&line, "export ");
+        struct text value;
+        int variable = split(line, &value);
+        if (variable < 0 || variable == VAR_DEPTH)
+            return hs_fail(error,
+                           OPERATOR_FILE " line %d, \"%.*s\", sets no known variable: write "
+                                         "NAME=VALUE, like CUDA_DEVICE_MEMORY_LIMIT=2000m",
+                           number, (int)min64(text_length(line), 60), line.at);
+        source->values[variable] = value;
+    }
+    return 0;
+}
+
+int source_from_operator(struct source *source, const char *root, struct hs_error *error)
+{
+    *source = (struct source){.where = " in " OPERATOR_FILE};
+    struct text content = {0};
+    int failure = load(source, root, OPERATOR_FILE, OPERATOR_FILE_MAX, &content);
+    if (failure == ENOENT || failure == ENOTDIR)
+        return 0;
+    if (failure || !content.at)
+        return hs_fail(error,
+                       "cannot read " OPERATOR_FILE " (%s): make it a file of at most 64 KiB that "
+                       "every user can read",
+                       strerror(failure));
+    return source_parse_operator(source, content, error);
+}
+
+void source_free(struct source *source)
+{
+    free(source->storage);
+    source->storage = NULL;
+}

@@ -1,0 +1,120 @@
+/* The slice's cards and the limits on each. */
+#include <string.h>
+#include <strings.h>
+
+#include "slice/slice.h"
+
+static uint64_t key_of(const char *uuid)
+{
+    uint64_t hash = UINT64_C(0xcbf29ce484222325); /* FNV-1a */
+    for (; *uuid; uuid++)
+        hash = (hash ^ (unsigned char)*uuid) * UINT64_C(0x100000001b3);
+    return hash | 1;
+}
+
+static int claim_entry(struct cache *cache, uint64_t key, int number)
+{
+    for (int i = 0; i < HS_CARDS; i++)
+        if (LOAD(cache->ours.cards[i].key) == key)
+            return i;
+    for (int i = 0; i < HS_CARDS; i++) {
+        int entry = (number + i) % HS_CARDS;
+        uint64_t seen = 0;
+        if (CAS(cache->ours.cards[entry].key, seen, key) || seen == key)
+            return entry;
+    }
+    return -1;
+}
+
+int terms_find_card(struct cache *cache, const char *uuid, int number, struct hs_error *error)
+{
+    int entry = claim_entry(cache, key_of(uuid), number);
+    if (entry < 0)
+        return hs_fail(error,
+                       "the cache file already names %d other cards, so %s does not fit: delete "
+                       "the file if it is damaged or comes from another machine",
+                       HS_CARDS, uuid);
+    char padded[HS_UUID];
+    hs_copy_text(padded, uuid, HS_UUID);
+    if (memcmp(cache->head.uuids[entry], padded, HS_UUID) != 0)
+        memcpy(cache->head.uuids[entry], padded, HS_UUID);
+    raise_to(&cache->head.device_count, (uint64_t)entry + 1);
+    return entry;
+}
+
+static bool is_tighter(uint64_t limit, uint64_t than)
+{
+    return limit && (!than || limit < than);
+}
+
+static void state_term(struct slice *slice, struct term *term, struct hs_stated stated,
+                       bool may_raise)
+{
+    if (stated.value == HS_UNSTATED)
+        return;
+    uint64_t value = min64((uint64_t)stated.value, UINT64_MAX >> TERM_SHIFT);
+    uint64_t word = LOAD(term->stated);
+    uint64_t next;
+    bool replaces;
+    do { /* counting statements makes a raise fail if anyone has joined since its look round */
+        uint64_t old = word >> TERM_SHIFT;
+        replaces = value != old && (stated.operators || (may_raise && !slice_has_members(slice)));
+        next = replaces || is_tighter(value, old) ? value : old;
+    } while (!CAS(term->stated, word, next << TERM_SHIFT | (uint16_t)(word + 1)));
+
+    /* A resize outlasts the environment that it corrected, but not a new one. */
+    uint64_t resized = LOAD(term->resized);
+    bool binds = stated.operators || next != word >> TERM_SHIFT;
+    if (resized && (replaces || (binds && is_tighter(next, resized - 1))))
+        CAS(term->resized, resized, 0);
+    if (stated.operators)
+        STORE(term->ceiling, value);
+    else if (may_raise && LOAD(term->ceiling) && !slice_has_members(slice))
+        STORE(term->ceiling, 0);
+}
+
+/* Which _N is this card's, or -1 if the list of devices leaves it out. */
+static int listed_position(const struct hs_config *config, const char *uuid)
+{
+    for (int n = 0; n < config->device_count; n++) /* "GPU-" or "MIG-" may not match */
+        if (strcasecmp(config->devices[n] + 4, uuid + 4) == 0)
+            return n;
+    return -1;
+}
+
+void terms_state(struct slice *slice, int card, int number, bool may_raise)
+{
+    const struct hs_config *config = &slice->config;
+    struct hami_head *head = &slice->cache->head;
+    struct card_state *state = &slice->cache->ours.cards[card];
+    char uuid[HS_UUID];
+    hs_copy_text(uuid, head->uuids[card], HS_UUID);
+    int position = listed_position(config, uuid);
+    bool denied = config->exclusive && position < 0;
+    if (config->exclusive && may_raise && denied != (LOAD(state->denied) != 0) &&
+        (denied || !slice_has_members(slice)))
+        STORE(state->denied, denied);
+    if (denied)
+        return;
+    int n = position < 0 ? number : position;
+    struct hs_stated cores = config->cores[n];
+    cores.value = cores.value == 100 ? 0 : cores.value;
+    state_term(slice, &state->memory, config->memory[n], may_raise);
+    state_term(slice, &state->cores, cores, may_raise);
+    uint64_t percent = term_value(&state->cores);
+    STORE(head->limit[card], term_value(&state->memory));
+    STORE(head->sm_limit[card], percent ? percent : 100);
+}
+
+/* The first process of a slice sets what monitors take to be true of all of it. */
+void terms_state_slice(struct slice *slice)
+{
+    struct cache *cache = slice->cache;
+    if (slice_has_members(slice))
+        return;
+    STORE(cache->ours.policy, slice->config.policy);
+    if (slice->config.priority != HS_UNSTATED) {
+        STORE(cache->ours.priority, (uint32_t)slice->config.priority + 1);
+        STORE(cache->tail.priority, slice->config.priority > 0);
+    }
+}

@@ -1,0 +1,1 @@
+"""Holds a container to a slice of an NVIDIA GPU, and proves that it does."""

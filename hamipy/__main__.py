@@ -1,0 +1,3 @@
+from hamipy.cli import main
+
+main()

@@ -1,0 +1,33 @@
+"""A typed view of slices: their limits, their cache files, and changing them from outside."""
+
+from hamipy.slice.cache import CacheError, CacheFile, read_cache
+from hamipy.slice.config import (
+    LimitError,
+    SliceConfig,
+    load_config,
+    nest_environment,
+    parse_cores,
+    parse_size,
+    prepare_cache,
+)
+from hamipy.slice.model import Card, Failure, Holder, Kinds, Process, Snapshot, Use
+
+__all__ = [
+    "CacheError",
+    "CacheFile",
+    "Card",
+    "Failure",
+    "Holder",
+    "Kinds",
+    "LimitError",
+    "Process",
+    "SliceConfig",
+    "Snapshot",
+    "Use",
+    "load_config",
+    "nest_environment",
+    "parse_cores",
+    "parse_size",
+    "prepare_cache",
+    "read_cache",
+]

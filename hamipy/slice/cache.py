@@ -1,0 +1,181 @@
+"""Reading and changing a cache file from outside, whoever wrote it."""
+
+from __future__ import annotations
+
+import errno
+import os
+import threading
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from hamipy._native import ffi, lib
+from hamipy.errors import HamipyError
+from hamipy.slice._calls import call, text
+from hamipy.slice.model import (
+    CAUSES,
+    FORMATS,
+    POLICIES,
+    Card,
+    Failure,
+    Holder,
+    Kinds,
+    Process,
+    Snapshot,
+    Use,
+)
+
+_buffers = threading.local()
+_allocate_untouched = ffi.new_allocator(should_clear_after_alloc=False)
+
+
+class CacheError(HamipyError):
+    """A cache file cannot be read or changed."""
+
+
+class CacheFile:
+    """An open cache file. It is never mapped, and a link in its own place is not followed."""
+
+    def __init__(self, path: str | Path, *, write: bool = False, dir_fd: int | None = None) -> None:
+        self.path = Path(path)
+        flags = (os.O_RDWR if write else os.O_RDONLY) | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
+        try:
+            self.fd = os.open(path, flags, dir_fd=dir_fd)
+        except OSError as error:
+            reason = "it is a symbolic link" if error.errno == errno.ELOOP else error.strerror
+            raise self._error(str(reason)) from error
+
+    def __enter__(self) -> CacheFile:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        if self.fd >= 0:
+            os.close(self.fd)
+        self.fd = -1
+
+    def read(self) -> Snapshot:
+        if not hasattr(_buffers, "snapshot"):
+            _buffers.snapshot = _allocate_untouched("struct hs_snapshot *")
+        self._call(lib.hs_read, _buffers.snapshot)
+        return _snapshot(_buffers.snapshot)
+
+    def resize(self, card: int, *, memory: int | None = None, cores: int | None = None) -> None:
+        """Change a limit, from the slice's next call on; 0 lifts it. Our format only."""
+        limits = (lib.HS_UNSTATED if limit is None else limit for limit in (memory, cores))
+        self._call(lib.hs_resize, card, *limits)
+
+    def lease_cores(self, card: int, percent: int, seconds: float) -> None:
+        """Raise the core limit to `percent` for at most 10 s, except under the policy `force`."""
+        self._lease(lib.HS_LEASE_CORES, card, percent, seconds)
+
+    def lease_grace(self, card: int, size: int, seconds: float) -> None:
+        """Let the slice pass its memory limit by `size`, in whole MiB, for at most 10 s."""
+        self._lease(lib.HS_LEASE_GRACE, card, size >> 20, seconds)
+
+    def lease_feedback(self, *, blocked: bool, switch_on: bool, seconds: float) -> None:
+        """Pause launches, or stand in for the monitor's switch, for at most 10 s."""
+        bits = lib.HS_FEEDBACK_BLOCK * blocked | lib.HS_FEEDBACK_SWITCH * switch_on
+        self._lease(lib.HS_LEASE_FEEDBACK, 0, bits | lib.HS_FEEDBACK_SET, seconds)
+
+    def write_feedback(
+        self, *, recent_kernel: int | None = None, utilization_switch: int | None = None
+    ) -> None:
+        """Store what HAMi's monitor would, in any format."""
+        fields = (recent_kernel, utilization_switch)
+        pointers = (ffi.NULL if field is None else ffi.new("int32_t *", field) for field in fields)
+        self._call(lib.hs_write_feedback, *pointers)
+
+    def _lease(self, what: int, card: int, value: int, seconds: float) -> None:
+        self._call(lib.hs_lease, what, card, value if seconds else 0, round(seconds * 1000))
+
+    def _call(self, function: Any, *arguments: Any) -> None:
+        call(function, self.fd, *arguments, failure=self._error)
+
+    def _error(self, reason: str) -> CacheError:
+        return CacheError(f"cannot use the cache file {str(self.path)!r}: {reason}")
+
+
+def read_cache(path: str | Path) -> Snapshot:
+    with CacheFile(path) as file:
+        return file.read()
+
+
+def _process(raw: Any, card_count: int) -> Process:
+    uses = tuple(
+        Use(card, use.total, Kinds(*use.by_kind), use.estimated, use.utilization, use.busy_ns / 1e9)
+        for card, use in enumerate(raw.on[0:card_count])
+        if use.total or use.utilization
+    )
+    policy = POLICIES[raw.policy]
+    return Process(
+        raw.pid, raw.host_pid, raw.pid_namespace, text(raw.name), policy, raw.meter_failed, uses
+    )
+
+
+def _card(index: int, raw: Any, processes: Iterable[Process]) -> Card:
+    uses = [use for process in processes for use in process.uses if use.card == index]
+    return Card(
+        index=index,
+        uuid=text(raw.uuid),
+        denied=raw.denied,
+        limit=raw.limit,
+        limit_ceiling=raw.limit_ceiling,
+        grace=raw.grace,
+        used=raw.used,
+        by_kind=Kinds(*map(sum, zip(*(use.by_kind for use in uses), strict=True))),
+        estimated=any(use.estimated for use in uses),
+        peak=raw.peak or raw.used,
+        wanted=raw.wanted,
+        refusals=raw.refusals,
+        queries=raw.queries,
+        cores=raw.cores,
+        cores_ceiling=raw.cores_ceiling,
+        cores_lent=raw.cores_lent,
+        utilization=min(100, sum(use.utilization for use in uses)),
+        busy_seconds=raw.busy_ns / 1e9,
+        throttled_seconds=raw.throttled_ns / 1e9,
+        active_at=raw.active_at / 1e9,
+        throttled_at=raw.throttled_at / 1e9,
+    )
+
+
+def _failure(raw: Any) -> Failure:
+    return Failure(
+        number=raw.number,
+        time=raw.time_ns / 1e9,
+        pid=raw.pid,
+        name=text(raw.name),
+        call=text(raw.call),
+        card=raw.card,
+        cause=CAUSES[raw.cause],
+        request=raw.request,
+        cost=raw.cost,
+        limit=raw.limit,
+        used=raw.used,
+        by_kind=Kinds(*raw.by_kind),
+        holders=tuple(Holder(h.pid, text(h.name), h.bytes) for h in raw.holders if h.bytes),
+    )
+
+
+def _snapshot(raw: Any) -> Snapshot:
+    processes = tuple(_process(one, raw.card_count) for one in raw.processes[0 : raw.process_count])
+    cards = enumerate(raw.cards[0 : raw.card_count])
+    switch = raw.feedback & lib.HS_FEEDBACK_SWITCH if raw.feedback else raw.utilization_switch
+    return Snapshot(
+        format=FORMATS[raw.format],
+        policy=POLICIES[raw.policy],
+        priority=raw.priority,
+        recent_kernel=raw.recent_kernel,
+        utilization_switch=raw.utilization_switch,
+        last_kernel_time=raw.last_kernel_time,
+        blocked=raw.recent_kernel < 0 or bool(raw.feedback & lib.HS_FEEDBACK_BLOCK),
+        switch_on=bool(switch),
+        cards=tuple(
+            _card(index, card, processes) for index, card in cards if card.uuid[0] != b"\0"
+        ),
+        processes=processes,
+        failures=tuple(map(_failure, raw.failures[0 : raw.failure_count])),
+    )

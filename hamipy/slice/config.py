@@ -1,0 +1,134 @@
+"""A process's slice, worked out by the very code that the library runs."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from hamipy._native import ffi, lib
+from hamipy.errors import HamipyError
+from hamipy.slice._calls import call, strings, text
+from hamipy.slice.model import POLICIES, Policy
+
+Origin = Literal["variable", "kai", "search", "default"]
+_ORIGINS: tuple[Origin, ...] = ("variable", "kai", "search", "default")
+
+# What belongs to one slice, and so is set aside when another is started inside it.
+_OWN = re.compile(
+    r"CUDA_DEVICE_(MEMORY|SM)_LIMIT(_\d+)?|CUDA_DEVICE_MEMORY_SHARED_CACHE"
+    r"|GPU_CORE_UTILIZATION_POLICY|HAMIPY_DEVICES"
+)
+_INHERITED = re.compile(
+    r"POD_UID|CONTAINER_NAME|CONTAINER_VGPU_MOUNT|CUDA_TASK_PRIORITY|NVIDIA_VISIBLE_DEVICES"
+)
+
+
+class LimitError(HamipyError, ValueError):
+    """A limit cannot be read or kept."""
+
+
+@dataclass(frozen=True, slots=True)
+class SliceConfig:
+    """What the operator file, the environment and pid 1 state. The cache file has the last word."""
+
+    cache: Path
+    origin: Origin
+    """How the cache file was found."""
+    is_slice: bool
+    """False if nothing places the process in a slice."""
+    memory: tuple[int | None, ...]
+    """By `_N`: bytes, 0 for none, or None if it is not stated."""
+    cores: tuple[int | None, ...]
+    from_operator: bool
+    devices: tuple[str, ...]
+    exclusive: bool
+    """Cards that are not in `devices` are refused."""
+    policy: Policy
+    priority: int | None
+
+    def limits_for(self, uuid: str, index: int) -> tuple[int | None, int | None]:
+        """Memory and cores of the card with this UUID and NVML index."""
+        listed = [device[4:].lower() for device in self.devices]
+        n = listed.index(uuid[4:].lower()) if uuid[4:].lower() in listed else index
+        return (self.memory[n], self.cores[n]) if n < len(self.memory) else (None, None)
+
+
+def _parse(function: Any, value: str, name: str) -> int:
+    result = ffi.new("int64_t *")
+    encoded = value.replace("\0", "?").encode(errors="replace")
+    call(function, name.encode(), encoded, result, failure=LimitError)
+    return int(result[0])
+
+
+def parse_size(value: str, name: str = "memory") -> int:
+    """Bytes, or 0 for no limit. `name` labels the error."""
+    return _parse(lib.hs_parse_size, value, name)
+
+
+def parse_cores(value: str, name: str = "cores") -> int:
+    """A percentage, or 0 for no limit."""
+    return _parse(lib.hs_parse_cores, value, name)
+
+
+def _load(environment: Mapping[str, str] | None, root: str | Path) -> Any:
+    variables = os.environ if environment is None else environment
+    entries = strings([os.fsencode(f"{name}={value}") for name, value in variables.items()])
+    chain = ffi.new("struct hs_chain *")
+    call(lib.hs_config_load, entries, os.fsencode(root), chain, failure=LimitError)
+    return chain
+
+
+def _stated(value: int) -> int | None:
+    return None if value == lib.HS_UNSTATED else value
+
+
+def load_config(
+    environment: Mapping[str, str] | None = None, root: str | Path = ""
+) -> list[SliceConfig]:
+    """The slice of a process with this environment, then those that it was started in.
+
+    `root` stands for `/` in the fixed paths, such as the operator file's.
+    """
+    chain = _load(environment, root)
+    return [
+        SliceConfig(
+            cache=Path(os.fsdecode(ffi.string(level.cache))),
+            origin=_ORIGINS[level.origin],
+            is_slice=bool(lib.hs_config_names_slice(ffi.addressof(level))),
+            memory=tuple(_stated(limit.value) for limit in level.memory),
+            cores=tuple(_stated(limit.value) for limit in level.cores),
+            from_operator=any(limit.operators for limit in (*level.memory, *level.cores)),
+            devices=tuple(text(uuid) for uuid in level.devices[0 : level.device_count]),
+            exclusive=bool(level.exclusive),
+            policy=POLICIES[level.policy],
+            priority=_stated(level.priority),
+        )
+        for level in chain.level[0 : chain.depth]
+    ]
+
+
+def prepare_cache(environment: Mapping[str, str], uuids: Sequence[str]) -> None:
+    """Create a slice's file ahead of its first process. `uuids` are all of NVML's, in order."""
+    chain = _load(environment, "")
+    cards = strings([uuid.encode() for uuid in uuids])
+    call(lib.hs_prepare, chain.level, cards, len(uuids), failure=LimitError)
+
+
+def nest_environment(environment: Mapping[str, str]) -> dict[str, str]:
+    """Set the present slice's variables aside, so that the caller can add a new slice's.
+
+    A process with the result is charged to the new slice and to each that encloses it.
+    """
+    depth = environment.get("HAMIPY_DEPTH", "0")
+    if depth not in map(str, range(lib.HS_DEPTH - 1)):
+        raise LimitError(f"HAMIPY_DEPTH={depth!r}: slices nest at most {lib.HS_DEPTH - 1} deep")
+    nested = {name: value for name, value in environment.items() if not _OWN.fullmatch(name)}
+    for name, value in environment.items():
+        if _OWN.fullmatch(name) or _INHERITED.fullmatch(name):
+            nested[f"HAMIPY_OUTER{depth}_{name}"] = value
+    nested["HAMIPY_DEPTH"] = str(int(depth) + 1)
+    return nested

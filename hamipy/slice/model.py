@@ -1,0 +1,133 @@
+"""What a cache file says. Sizes are bytes, and a limit of 0 is none. All text is the tenant's."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+Policy = Literal["default", "force", "disable"]
+Cause = Literal["slice", "card", "denied"]
+Format = Literal["hamipy", "hami-1.2", "hami-1.1", "hami-1.1-shifted", "hami-0"]
+
+# In the order of the enums of csrc/slice/api.h.
+POLICIES: tuple[Policy, ...] = ("default", "force", "disable")
+CAUSES: tuple[Cause, ...] = ("slice", "card", "denied")
+FORMATS: tuple[Format, ...] = ("hamipy", "hami-1.2", "hami-1.1", "hami-1.1-shifted", "hami-0")
+
+
+class Kinds(NamedTuple):
+    """Memory by what took it."""
+
+    context: int = 0
+    allocations: int = 0
+    pools: int = 0
+    graphs: int = 0
+    unannounced: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Use:
+    """What one process has of one card."""
+
+    card: int
+    total: int
+    by_kind: Kinds
+    estimated: bool
+    """NVML could not measure this process, so its context is charged by an estimate."""
+    utilization: int
+    busy_seconds: float
+
+
+@dataclass(frozen=True, slots=True)
+class Process:
+    """In our format a live process; in HAMi-core's, one that has not exited cleanly."""
+
+    pid: int
+    """As the process itself sees it."""
+    host_pid: int
+    """As NVML lists it; 0 if unknown."""
+    pid_namespace: int
+    """The inode of its /proc/self/ns/pid; 0 if unknown."""
+    name: str
+    policy: Policy
+    meter_failed: bool
+    uses: tuple[Use, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Card:
+    index: int
+    """The entry in the file, which is NVML's index inside the container."""
+    uuid: str
+    denied: bool
+    """The slice was given other cards, and this one refuses it."""
+    limit: int
+    limit_ceiling: int
+    """From the operator file."""
+    grace: int
+    used: int
+    by_kind: Kinds
+    estimated: bool
+    peak: int
+    wanted: int
+    """The smallest limit under which no single refusal so far would have happened."""
+    refusals: int
+    queries: int
+    """How often a program has asked CUDA for the free or total memory."""
+    cores: int
+    cores_ceiling: int
+    cores_lent: int
+    """The cap that the coordinator has leased in place of `cores`, or 0."""
+    utilization: int
+    busy_seconds: float
+    throttled_seconds: float
+    active_at: float
+    """When the slice last launched, ran or waited to launch work, on `time.monotonic()`."""
+    throttled_at: float
+    """When the core limit last held up a launch, on `time.monotonic()`."""
+
+
+@dataclass(frozen=True, slots=True)
+class Holder:
+    pid: int
+    name: str
+    bytes: int
+
+
+@dataclass(frozen=True, slots=True)
+class Failure:
+    """One out-of-memory error, and the slice as it stood then."""
+
+    number: int
+    time: float
+    pid: int
+    name: str
+    call: str
+    card: int
+    cause: Cause
+    request: int
+    cost: int
+    """The request as the card would have rounded it."""
+    limit: int
+    used: int
+    by_kind: Kinds
+    holders: tuple[Holder, ...]
+    """The largest, at most four."""
+
+
+@dataclass(frozen=True, slots=True)
+class Snapshot:
+    format: Format
+    policy: Policy
+    priority: int
+    recent_kernel: int
+    utilization_switch: int
+    last_kernel_time: int
+    blocked: bool
+    """Launches are paused for a higher priority, by a monitor or by the coordinator's lease."""
+    switch_on: bool
+    """Under the default policy the core limit applies; the lease outranks the monitor's field."""
+    cards: tuple[Card, ...]
+    processes: tuple[Process, ...]
+    failures: tuple[Failure, ...]
+    """Oldest first."""
