@@ -22,6 +22,7 @@ from cffi import FFI
 ROOT = Path(__file__).resolve().parent
 CSRC = ROOT / "csrc"
 BASE_FLAGS = ["-std=gnu11", "-D_GNU_SOURCE", "-Wall", "-Wextra", "-fvisibility=hidden"]
+LIBC = ["-pthread", "-ldl"]
 OLDEST_VERSIONS = {"x86_64": "GLIBC_2.2.5", "aarch64": "GLIBC_2.17"}
 
 
@@ -107,12 +108,11 @@ def build_shim(tools: Toolchain, folder: Path) -> None:
 
 
 def build_simulator(tools: Toolchain, folder: Path) -> None:
-    drivers = (("libcuda", "cuda", ["-Wl,-Bsymbolic"]), ("libnvidia-ml", "nvml", []))
-    for name, part, options in drivers:
-        if not sources(f"sim/{part}"):
-            continue
+    tools.library(folder / "libhamipy-sim.so", tools.objects(sources("sim", "sim/control")), *LIBC)
+    for name, part in (("libcuda", "cuda"), ("libnvidia-ml", "nvml")):
+        options = ["-Wl,-Bsymbolic"] if part == "cuda" else []  # as NVIDIA links them
         objects = tools.objects(sources("sim", f"sim/{part}"))
-        driver = tools.library(folder / f"{name}.so.1", objects, *options, "-pthread", "-ldl")
+        driver = tools.library(folder / f"{name}.so.1", objects, *options, *LIBC)
         # A wheel cannot hold a link, so the unversioned name is an empty library that needs it.
         tools.library(folder / f"{name}.so", [driver], "-Wl,-rpath,$ORIGIN")
 
