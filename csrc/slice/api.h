@@ -102,8 +102,9 @@ struct hs_card_view {
     uint64_t used, peak, wanted, refusals, queries;
     uint64_t busy_ns, throttled_ns;
     uint64_t active_at, throttled_at; /* CLOCK_MONOTONIC */
-    uint32_t cores, cores_ceiling, cores_lent;
-    bool denied;
+    uint64_t by_kind[HS_KINDS];
+    uint32_t cores, cores_ceiling, cores_lent, utilization;
+    bool denied, estimated;
 };
 
 struct hs_use_view {
@@ -136,6 +137,8 @@ struct hs_snapshot {
 };
 
 int hs_read(int fd, struct hs_snapshot *snapshot, struct hs_error *error);
+/* The same without the processes and what is summed over them, so at a fixed cost. */
+int hs_read_head(int fd, struct hs_snapshot *snapshot, struct hs_error *error);
 
 /* ---- Changes from outside the slice. These write in place and never map the file. */
 

@@ -150,7 +150,17 @@ static int read_member(int fd, const struct format *format, int index,
     return 1;
 }
 
-int hs_read(int fd, struct hs_snapshot *snapshot, struct hs_error *error)
+static void add_use(struct hs_card_view *card, const struct hs_use_view *use)
+{
+    const uint64_t most = UINT64_MAX / HS_SLOTS;
+    card->used += min64(use->total, most);
+    for (int kind = 0; kind < HS_KINDS; kind++)
+        card->by_kind[kind] += min64(use->by_kind[kind], most);
+    card->utilization = (uint32_t)min64(card->utilization + use->utilization, 100);
+    card->estimated |= use->estimated && use->total;
+}
+
+static int read_file(int fd, struct hs_snapshot *snapshot, bool with_slots, struct hs_error *error)
 {
     const struct format *format = format_of(fd, error);
     if (!format)
@@ -160,7 +170,7 @@ int hs_read(int fd, struct hs_snapshot *snapshot, struct hs_error *error)
     memset(snapshot, 0, offsetof(struct hs_snapshot, processes));
     bool whole = read_common(fd, format, snapshot, &slot_count) &&
                  (!ours || read_extension(fd, snapshot, &slot_count));
-    for (int i = 0; whole && i < slot_count; i++) {
+    for (int i = 0; with_slots && whole && i < slot_count; i++) {
         struct hs_process_view *process = &snapshot->processes[snapshot->process_count];
         int live = (ours ? read_member : read_mirror)(fd, format, i, process);
         whole = live >= 0;
@@ -168,7 +178,17 @@ int hs_read(int fd, struct hs_snapshot *snapshot, struct hs_error *error)
             continue;
         snapshot->process_count++;
         for (int card = 0; card < HS_CARDS; card++)
-            snapshot->cards[card].used += min64(process->on[card].total, UINT64_MAX / HS_SLOTS);
+            add_use(&snapshot->cards[card], &process->on[card]);
     }
     return whole ? 0 : hs_fail(error, "it shrank while it was being read");
+}
+
+int hs_read(int fd, struct hs_snapshot *snapshot, struct hs_error *error)
+{
+    return read_file(fd, snapshot, true, error);
+}
+
+int hs_read_head(int fd, struct hs_snapshot *snapshot, struct hs_error *error)
+{
+    return read_file(fd, snapshot, false, error);
 }

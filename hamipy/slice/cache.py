@@ -5,7 +5,6 @@ from __future__ import annotations
 import errno
 import os
 import threading
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -17,10 +16,12 @@ from hamipy.slice.model import (
     FORMATS,
     POLICIES,
     Card,
+    CardPulse,
     Failure,
     Holder,
     Kinds,
     Process,
+    Pulse,
     Snapshot,
     Use,
 )
@@ -56,11 +57,13 @@ class CacheFile:
             os.close(self.fd)
         self.fd = -1
 
-    def read(self) -> Snapshot:
-        if not hasattr(_buffers, "snapshot"):
-            _buffers.snapshot = _allocate_untouched("struct hs_snapshot *")
-        self._call(lib.hs_read, _buffers.snapshot)
-        return _snapshot(_buffers.snapshot)
+    def read(self, *, details: bool = True) -> Snapshot:
+        """Without `details` the processes and failures are left out; the cards' sums stay."""
+        return _snapshot(self._copy(lib.hs_read), details)
+
+    def pulse(self) -> Pulse:
+        """A read that is cheap enough to repeat several times a second, whatever the file holds."""
+        return _pulse(self._copy(lib.hs_read_head))
 
     def resize(self, card: int, *, memory: int | None = None, cores: int | None = None) -> None:
         """Change a limit, from the slice's next call on; 0 lifts it. Our format only."""
@@ -87,6 +90,12 @@ class CacheFile:
         fields = (recent_kernel, utilization_switch)
         pointers = (ffi.NULL if field is None else ffi.new("int32_t *", field) for field in fields)
         self._call(lib.hs_write_feedback, *pointers)
+
+    def _copy(self, function: Any) -> Any:
+        if not hasattr(_buffers, "snapshot"):
+            _buffers.snapshot = _allocate_untouched("struct hs_snapshot *")
+        self._call(function, _buffers.snapshot)
+        return _buffers.snapshot
 
     def _lease(self, what: int, card: int, value: int, seconds: float) -> None:
         self._call(lib.hs_lease, what, card, value if seconds else 0, round(seconds * 1000))
@@ -115,8 +124,7 @@ def _process(raw: Any, card_count: int) -> Process:
     )
 
 
-def _card(index: int, raw: Any, processes: Iterable[Process]) -> Card:
-    uses = [use for process in processes for use in process.uses if use.card == index]
+def _card(index: int, raw: Any) -> Card:
     return Card(
         index=index,
         uuid=text(raw.uuid),
@@ -125,8 +133,8 @@ def _card(index: int, raw: Any, processes: Iterable[Process]) -> Card:
         limit_ceiling=raw.limit_ceiling,
         grace=raw.grace,
         used=raw.used,
-        by_kind=Kinds(*map(sum, zip(*(use.by_kind for use in uses), strict=True))),
-        estimated=any(use.estimated for use in uses),
+        by_kind=Kinds(*raw.by_kind),
+        estimated=raw.estimated,
         peak=raw.peak or raw.used,
         wanted=raw.wanted,
         refusals=raw.refusals,
@@ -134,7 +142,7 @@ def _card(index: int, raw: Any, processes: Iterable[Process]) -> Card:
         cores=raw.cores,
         cores_ceiling=raw.cores_ceiling,
         cores_lent=raw.cores_lent,
-        utilization=min(100, sum(use.utilization for use in uses)),
+        utilization=raw.utilization,
         busy_seconds=raw.busy_ns / 1e9,
         throttled_seconds=raw.throttled_ns / 1e9,
         active_at=raw.active_at / 1e9,
@@ -160,8 +168,33 @@ def _failure(raw: Any) -> Failure:
     )
 
 
-def _snapshot(raw: Any) -> Snapshot:
-    processes = tuple(_process(one, raw.card_count) for one in raw.processes[0 : raw.process_count])
+def _pulse(raw: Any) -> Pulse:
+    cards = [
+        CardPulse(
+            index,
+            uuid,
+            card.limit,
+            card.cores,
+            card.busy_ns / 1e9,
+            card.active_at / 1e9,
+            card.throttled_at / 1e9,
+        )
+        for index, card in enumerate(raw.cards[0 : raw.card_count])
+        if (uuid := text(card.uuid)) and not card.denied
+    ]
+    return Pulse(
+        FORMATS[raw.format],
+        POLICIES[raw.policy],
+        raw.priority,
+        raw.recent_kernel,
+        raw.utilization_switch,
+        raw.last_kernel_time,
+        cards,
+    )
+
+
+def _snapshot(raw: Any, details: bool) -> Snapshot:
+    processes = raw.processes[0 : raw.process_count if details else 0]
     cards = enumerate(raw.cards[0 : raw.card_count])
     switch = raw.feedback & lib.HS_FEEDBACK_SWITCH if raw.feedback else raw.utilization_switch
     return Snapshot(
@@ -173,9 +206,7 @@ def _snapshot(raw: Any) -> Snapshot:
         last_kernel_time=raw.last_kernel_time,
         blocked=raw.recent_kernel < 0 or bool(raw.feedback & lib.HS_FEEDBACK_BLOCK),
         switch_on=bool(switch),
-        cards=tuple(
-            _card(index, card, processes) for index, card in cards if card.uuid[0] != b"\0"
-        ),
-        processes=processes,
-        failures=tuple(map(_failure, raw.failures[0 : raw.failure_count])),
+        cards=tuple(_card(index, card) for index, card in cards if card.uuid[0] != b"\0"),
+        processes=tuple(_process(process, raw.card_count) for process in processes),
+        failures=tuple(map(_failure, raw.failures[0 : raw.failure_count if details else 0])),
     )

@@ -131,3 +131,27 @@ class Snapshot:
     processes: tuple[Process, ...]
     failures: tuple[Failure, ...]
     """Oldest first."""
+
+
+class CardPulse(NamedTuple):
+    """The fields of `Card` that the coordinator steers by."""
+
+    entry: int
+    uuid: str
+    limit: int
+    cores: int
+    busy_seconds: float
+    active_at: float
+    throttled_at: float
+
+
+class Pulse(NamedTuple):
+    """The fields of `Snapshot` that the coordinator steers by. Denied cards are left out."""
+
+    format: Format
+    policy: Policy
+    priority: int
+    recent_kernel: int
+    utilization_switch: int
+    last_kernel_time: int
+    cards: list[CardPulse]

@@ -1,0 +1,151 @@
+"""Cache files as a slice's processes would leave them, written from the layouts' offsets."""
+
+from __future__ import annotations
+
+import fcntl
+import os
+import struct
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from hamipy.slice import Snapshot, prepare_cache, read_cache
+
+MIB = 1 << 20
+A, B = (f"GPU-{digit * 8}-0000-0000-0000-000000000000" for digit in "ab")
+
+
+class Layout(NamedTuple):
+    size: int
+    version: tuple[int, int]
+    devices: int
+    slots: int
+    slot_size: int
+    memory: int
+    sm_util: int
+    status: int
+    tail: int
+
+
+LAYOUTS = {
+    "hami-1.2": Layout(2008953, (1, 2), 56, 1856, 1960, 8, 1176, 1928, 2008896),
+    "hami-1.1": Layout(2008953, (1, 1), 56, 1856, 1960, 8, 1176, 1928, 2008896),
+    "hami-1.1-shifted": Layout(2008985, (1, 1), 88, 1888, 1960, 16, 1184, 1936, 2008928),
+    "hami-0": Layout(1197897, (0, 0), 48, 1848, 1168, 8, 792, 1160, 1197880),
+}
+EXTENSION = 2031616
+SLOTS = 2040448
+CARD_FIELDS = {
+    "peak": 8,
+    "limit_ceiling": 32,
+    "denied": 40,
+    "wanted": 64,
+    "refusals": 72,
+    "cores_ceiling": 152,
+    "busy_ns": 168,
+    "throttled_ns": 176,
+    "active_at": 184,
+    "throttled_at": 192,
+}
+
+
+class File:
+    path: Path
+    layout = LAYOUTS["hami-1.2"]
+
+    def poke(self, offset: int, form: str, *values: object) -> None:
+        fd = os.open(self.path, os.O_WRONLY)
+        os.pwrite(fd, struct.pack(f"={form}", *values), offset)
+        os.close(fd)
+
+    def read(self) -> Snapshot:
+        return read_cache(self.path)
+
+    def set_monitor_fields(self, *, recent_kernel: int, switch: int) -> None:
+        self.poke(self.layout.tail + 4, "ii", switch, recent_kernel)
+
+    def set_last_kernel(self, seconds: float) -> None:
+        self.poke(self.layout.tail + 16, "Q", int(seconds))
+
+    def fill_hami_slot(self, slot: int, pid: int, context: int, data: int, busy: int = 0) -> None:
+        start = self.layout.slots + slot * self.layout.slot_size
+        self.poke(start, "i", pid)
+        self.poke(start + self.layout.memory, "5Q", context, 0, data, 0, context + data)
+        self.poke(start + self.layout.sm_util, "Q", busy)
+        self.poke(start + self.layout.status, "i", 1)
+        self.poke(self.layout.tail, "i", slot + 1)
+
+
+class HamiFile(File):
+    """A file of HAMi-core's."""
+
+    def __init__(
+        self,
+        path: Path,
+        layout: str = "hami-1.2",
+        *,
+        mib: int = 2000,
+        cores: int = 100,
+        priority: int = 1,
+        cards: Sequence[str] = (A,),
+    ) -> None:
+        self.path, self.layout = path, LAYOUTS[layout]
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.touch()
+        os.truncate(path, self.layout.size)
+        uuids = b"".join(uuid.encode().ljust(96, b"\0") for uuid in cards)
+        limits = [mib * MIB] * 16 + [cores] * 16
+        self.poke(self.layout.devices, "Q1536s32Q", len(cards), uuids, *limits)
+        self.poke(self.layout.tail, "4i", 0, 1, 0, priority)
+        if layout != "hami-0":
+            self.set_last_kernel(time.time())
+        self.poke(0, "iII", 19920718, *self.layout.version)
+
+    def launch(self) -> None:
+        if self.read().recent_kernel >= 0:
+            self.poke(self.layout.tail + 8, "i", 2)
+
+
+class OurFile(File):
+    """A file of ours, made by the library's own code."""
+
+    def __init__(
+        self,
+        path: Path,
+        *,
+        mib: int = 2000,
+        cores: int = 0,
+        priority: int = 1,
+        policy: str = "default",
+        cards: Sequence[str] = (A,),
+    ) -> None:
+        self.path = path
+        self.slot_count = 0
+        environment = {
+            "CUDA_DEVICE_MEMORY_SHARED_CACHE": str(path),
+            "CUDA_DEVICE_MEMORY_LIMIT": f"{mib}m",
+            "CUDA_DEVICE_SM_LIMIT": str(cores),
+            "CUDA_TASK_PRIORITY": str(priority),
+            "GPU_CORE_UTILIZATION_POLICY": policy,
+        }
+        prepare_cache(environment, cards)
+
+    def set_card(self, card: int = 0, **fields: int) -> None:
+        for name, value in fields.items():
+            self.poke(EXTENSION + 128 + 256 * card + CARD_FIELDS[name], "Q", value)
+
+    def launch(self, now: float, card: int = 0) -> None:
+        self.set_card(card, active_at=int(now * 1e9))
+
+    def join(self, pid: int, context: int, data: int, busy: int = 0) -> int:
+        """Add a process, which lives until the descriptor that this returns is closed."""
+        start = SLOTS + 1088 * self.slot_count
+        fd = os.open(self.path, os.O_RDWR)
+        fcntl.fcntl(fd, fcntl.F_OFD_SETLK, struct.pack("hhqqi", fcntl.F_WRLCK, 0, start, 1, 0))
+        self.poke(start, "Ii", 2, pid)
+        self.poke(start + 64, "QQII", (context + data) >> 12, 0, context >> 12, data >> 12)
+        self.fill_hami_slot(self.slot_count, pid, context, data, busy)
+        self.slot_count += 1
+        self.poke(EXTENSION + 8, "Q", self.slot_count)
+        return fd
