@@ -1,0 +1,202 @@
+"""The cards' true figures, from NVML, past any preloaded enforcer.
+
+pynvml looks its functions up with the `dlsym` that enforcers replace, so it would show the slice.
+This file imports nothing heavy, and no CUDA context is ever made.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import sys
+from collections.abc import Mapping, Sequence
+from ctypes import byref, c_char_p, c_int, c_uint, c_ulonglong, c_void_p
+from functools import cache
+from typing import Any, NamedTuple
+
+from hamipy.errors import HamipyError
+
+_GLIBC_VERSIONS = (b"GLIBC_2.34", b"GLIBC_2.2.5", b"GLIBC_2.17")
+_FUNCTION_NOT_FOUND = 13
+_CHILD_SECONDS = 60
+
+
+class NvmlError(HamipyError):
+    """There is no NVIDIA driver to ask, or no such card."""
+
+
+class CardInfo(NamedTuple):
+    """A whole card. Sizes are bytes; None, or empty text, is what NVML cannot tell."""
+
+    index: int  # type: ignore[assignment]
+    uuid: str
+    name: str
+    total: int | None = None
+    used: int | None = None
+    free: int | None = None
+    reserved: int | None = None
+    """Kept by the driver: total = reserved + used + free."""
+    utilization: int | None = None
+    bus_id: str = ""
+    temperature: int | None = None
+    driver_version: str = ""
+    cuda_version: int | None = None
+    """As 12090 for 12.9."""
+
+    @property
+    def simulated(self) -> bool:
+        return "simulated" in self.name.lower()
+
+
+class _Memory(ctypes.Structure):
+    _fields_ = (
+        ("version", c_uint),
+        *((name, c_ulonglong) for name in ("total", "reserved", "free", "used")),
+    )
+
+
+class _Nvml:
+    def __init__(self) -> None:
+        try:
+            self._handle = ctypes.CDLL("libnvidia-ml.so.1")._handle
+        except OSError as error:
+            raise NvmlError(f"no NVIDIA driver was found ({error})") from error
+        loader = ctypes.CDLL("libdl.so.2")
+        loader.dlvsym.restype, loader.dlvsym.argtypes = c_void_p, (c_void_p, c_char_p, c_char_p)
+        found = (loader.dlvsym(loader._handle, b"dlsym", version) for version in _GLIBC_VERSIONS)
+        self._dlsym = ctypes.CFUNCTYPE(c_void_p, c_void_p, c_char_p)(next(filter(None, found)))
+
+    def call(self, name: str, *arguments: Any) -> int:
+        address = self._dlsym(self._handle, name.encode())
+        return int(ctypes.CFUNCTYPE(c_int)(address)(*arguments)) if address else _FUNCTION_NOT_FOUND
+
+    def number(self, name: str, *arguments: Any) -> int | None:
+        """The first word of the answer, which may be a small structure."""
+        words = (c_uint * 2)()
+        return None if self.call(name, *arguments, words) else int(words[0])
+
+    def text(self, name: str, *arguments: Any) -> str:
+        buffer = ctypes.create_string_buffer(96)
+        failed = self.call(name, *arguments, buffer, len(buffer))
+        return "" if failed else buffer.value.decode(errors="replace")
+
+    def memory(self, device: c_void_p) -> tuple[int | None, int | None, int | None, int | None]:
+        # Version 2 first: NVML may answer version 1 through the exported, and so hooked, name.
+        new = _Memory(version=ctypes.sizeof(_Memory) | 2 << 24)
+        status = self.call("nvmlDeviceGetMemoryInfo_v2", device, byref(new))
+        if not status:
+            return new.total, new.used, new.free, new.reserved
+        old = (c_ulonglong * 3)()
+        if status == _FUNCTION_NOT_FOUND and not self.call("nvmlDeviceGetMemoryInfo", device, old):
+            return old[0], old[2], old[1], 0
+        return None, None, None, None
+
+    def card(self, index: int) -> CardInfo | None:
+        device = c_void_p()
+        if self.call("nvmlDeviceGetHandleByIndex_v2", index, byref(device)):
+            return None
+        pci = ctypes.create_string_buffer(68)
+        self.call("nvmlDeviceGetPciInfo_v3", device, pci)
+        return CardInfo(
+            index,
+            self.text("nvmlDeviceGetUUID", device),
+            self.text("nvmlDeviceGetName", device),
+            *self.memory(device),
+            utilization=self.number("nvmlDeviceGetUtilizationRates", device),
+            bus_id=pci.raw[36:].partition(b"\0")[0].decode(errors="replace"),
+            temperature=self.number("nvmlDeviceGetTemperature", device, 0),
+            driver_version=self.text("nvmlSystemGetDriverVersion"),
+            cuda_version=self.number("nvmlSystemGetCudaDriverVersion_v2"),
+        )
+
+
+@cache
+def _started(pid: int) -> _Nvml:
+    """Starting NVML can take a second, so it is done once in each process."""
+    nvml = _Nvml()
+    if status := nvml.call("nvmlInitWithFlags", 0):
+        raise NvmlError(f"the NVIDIA driver does not answer (nvmlInit gave error {status})")
+    return nvml
+
+
+def _read_here() -> list[CardInfo]:
+    nvml = _started(os.getpid())
+    cards = map(nvml.card, range(nvml.number("nvmlDeviceGetCount_v2") or 0))
+    return [card for card in cards if card and card.uuid]
+
+
+def _report() -> None:
+    try:
+        print(repr([tuple(card) for card in _read_here()]))
+    except NvmlError as error:
+        sys.exit(str(error))
+
+
+def _read_in_child(environment: Mapping[str, str]) -> list[CardInfo]:
+    import ast
+    import subprocess
+
+    program = "import sys; sys.path.append(sys.argv[1]); import hamipy.nvml as n; n._report()"
+    root = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
+    try:
+        child = subprocess.run(
+            [sys.executable, "-I", "-S", "-X", "utf8", "-c", program, root],
+            env={name: value for name, value in environment.items() if name != "LD_PRELOAD"},
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            encoding="utf-8",
+            errors="replace",
+            timeout=_CHILD_SECONDS,
+        )
+    except subprocess.TimeoutExpired as error:
+        raise NvmlError(f"NVML gave no answer in {_CHILD_SECONDS} s") from error
+    if child.returncode:
+        raise NvmlError("; ".join(child.stderr.splitlines()[-2:]) or "NVML crashed")
+    return [CardInfo(*fields) for fields in ast.literal_eval(child.stdout)]
+
+
+def _driver_choice(environment: Mapping[str, str]) -> dict[str, str]:
+    return {
+        name: value
+        for name, value in environment.items()
+        if name == "LD_LIBRARY_PATH" or name.startswith("HAMIPY_SIM_")
+    }
+
+
+def _choice_at_start() -> dict[str, str] | None:
+    """The loader goes by the environment that the process started with."""
+    try:
+        with open("/proc/self/environ", "rb") as file:
+            entries = os.fsdecode(file.read()).split("\0")
+    except OSError:
+        return None
+    return _driver_choice(dict(entry.partition("=")[::2] for entry in entries))
+
+
+def list_cards(environment: Mapping[str, str] | None = None) -> list[CardInfo]:
+    """The cards that a process with this environment has, in NVML's order.
+
+    Raises NvmlError where there is no driver. A process can load only one driver, so an
+    environment that names another, such as a simulator, is read by a child.
+    """
+    environment = os.environ if environment is None else environment
+    if _driver_choice(environment) == _driver_choice(os.environ) == _choice_at_start():
+        return _read_here()
+    return _read_in_child(environment)
+
+
+def find_card(name: str | int, cards: Sequence[CardInfo]) -> CardInfo:
+    """The card with this NVML index, PCI bus id, UUID or start of a UUID."""
+    wanted = str(name).strip().lower()
+    matches = [
+        card
+        for card in cards
+        if wanted == str(card.index)
+        or (wanted.startswith("gpu-") and card.uuid.lower().startswith(wanted))
+        or (":" in wanted and "." in wanted and card.bus_id.lower().endswith(wanted))
+    ]
+    if len(matches) == 1:
+        return matches[0]
+    problem = "more than one card matches" if matches else "there is no card"
+    known = ", ".join(f"{card.index} ({card.uuid[:12]})" for card in cards) or "none"
+    raise NvmlError(f"{problem} {str(name)!r}: give an index or a UUID. The cards are: {known}")

@@ -1,0 +1,120 @@
+"""The variables that put a process in a slice, or on the simulated driver."""
+
+from __future__ import annotations
+
+import os
+import re
+import stat
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from hamipy import paths
+from hamipy.errors import HamipyError
+from hamipy.slice.registry import make_folder
+
+POLICY = "GPU_CORE_UTILIZATION_POLICY"
+_MIB = 1 << 20
+# The loader splits its lists at these, expands `$`, and has no way to quote.
+_UNLOADABLE = re.compile(r"[\s:;$]")
+
+
+def home_of(environment: Mapping[str, str]) -> Path:
+    named = environment.get("HAMIPY_HOME")
+    return Path(named).absolute() if named else paths.home()
+
+
+def _spell_size(size: int) -> str:
+    return str(size) if size % _MIB else f"{size // _MIB}m"
+
+
+def limit_variables(memory: Sequence[int], cores: Sequence[int], *, named: bool) -> dict[str, str]:
+    """Limits by card, as the device plugins write them. Unless `named`, they hold for any card."""
+    variables = {
+        f"CUDA_DEVICE_MEMORY_LIMIT_{n}": _spell_size(size) for n, size in enumerate(memory) if size
+    }
+    if not named and any(memory):
+        variables["CUDA_DEVICE_MEMORY_LIMIT"] = _spell_size(memory[0])
+    if len(set(cores)) > 1:
+        variables |= {f"CUDA_DEVICE_SM_LIMIT_{n}": str(cap or 100) for n, cap in enumerate(cores)}
+    if any(cores):
+        variables["CUDA_DEVICE_SM_LIMIT"] = str(cores[0] or 100)
+    return variables
+
+
+def loadable(path: Path) -> str:
+    """A name for `path` that can stand in LD_PRELOAD or LD_LIBRARY_PATH."""
+    if not _UNLOADABLE.search(str(path)):
+        return str(path)
+    import hashlib
+
+    # Not in HAMIPY_HOME: whoever can change this link can run code as its user.
+    folder = Path(f"/tmp/hamipy-links-{os.geteuid()}")
+    with suppress(FileExistsError):
+        folder.mkdir()
+        folder.chmod(0o755)
+    status = folder.lstat()
+    if not stat.S_ISDIR(status.st_mode) or status.st_uid != os.geteuid() or status.st_mode & 0o22:
+        raise HamipyError(
+            f"the loader cannot take the path {str(path)!r}, and {folder} is not yours alone: "
+            "remove that folder, or use a path without blanks and colons"
+        )
+    digest = hashlib.sha256(os.fsencode(path)).hexdigest()[:16]
+    link = folder / f"{digest}-{_UNLOADABLE.sub('_', path.name)}"
+    with suppress(FileExistsError):
+        link.symlink_to(path)
+    return str(link)
+
+
+def prepend(entry: str, listed: str, separators: str = ":") -> str:
+    return ":".join(dict.fromkeys([entry, *filter(None, re.split(f"[{separators}]", listed))]))
+
+
+def sim_environment(environment: Mapping[str, str] | None = None) -> dict[str, str]:
+    """A copy of `environment` (default: ours) whose processes run on the simulated driver.
+
+    Unless HAMIPY_SIM_STATE names a machine, they share the one in HAMIPY_HOME.
+    """
+    result = dict(os.environ if environment is None else environment)
+    state = result.get("HAMIPY_SIM_STATE") or _shared_machine(result)
+    result["HAMIPY_SIM_STATE"] = os.path.abspath(state)
+    search = result.get("LD_LIBRARY_PATH", "")
+    result["LD_LIBRARY_PATH"] = prepend(loadable(paths.sim_dir()), search)
+    return result
+
+
+def _shared_machine(environment: Mapping[str, str]) -> Path:
+    import fcntl
+    import tempfile
+
+    from hamipy.sim import ProcessSettings, Settings, Simulator, SimulatorError
+
+    folder = make_folder(home_of(environment), "sim")
+    state, note = folder / "sim.state", folder / "settings"
+    # Only the machine's settings go into its file: one run's switches must not outlive it.
+    names = ["cards", *(Settings.__annotations__.keys() - ProcessSettings.__annotations__.keys())]
+    values = {name: environment.get(f"HAMIPY_SIM_{name.upper()}") for name in sorted(names)}
+    settings = {name: value for name, value in values.items() if value}
+    lock = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        with suppress(OSError, SimulatorError):  # missing, or from another version
+            machine = Simulator.attach(state)
+            if not settings or note.read_text() == repr(settings):
+                return state
+            if any(process.alive for process in machine.truth().processes):
+                raise HamipyError(
+                    f"the simulated machine {state} is in use with other settings: unset the "
+                    "HAMIPY_SIM_* variables, or name a new file in HAMIPY_SIM_STATE"
+                )
+        with tempfile.TemporaryDirectory(dir=folder) as draft:
+            Simulator(draft, **settings).path.replace(state)  # type: ignore[arg-type]
+        note.unlink(missing_ok=True)
+        with note.open("x") as file:
+            os.fchmod(file.fileno(), 0o644)
+            file.write(repr(settings))
+    except (ValueError, SimulatorError) as error:
+        raise HamipyError(f"cannot make the simulated machine: {error}") from error
+    finally:
+        os.close(lock)
+    return state

@@ -1,0 +1,213 @@
+"""Starting commands in a slice of their own."""
+
+from __future__ import annotations
+
+import os
+import re
+import subprocess
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from hamipy import paths
+from hamipy.errors import HamipyError
+from hamipy.nvml import CardInfo, NvmlError, find_card, list_cards
+from hamipy.slice.cache import read_cache
+from hamipy.slice.config import (
+    LimitError,
+    SliceConfig,
+    load_config,
+    nest_environment,
+    parse_cores,
+    parse_size,
+    prepare_cache,
+)
+from hamipy.slice.environment import (
+    POLICY,
+    home_of,
+    limit_variables,
+    loadable,
+    prepend,
+    sim_environment,
+)
+from hamipy.slice.model import Snapshot
+from hamipy.slice.registry import CACHE_NAME, Registration, SliceInfo, list_slices
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
+
+__all__ = ["Slice", "SliceInfo", "is_our_library", "list_slices", "sim_environment"]
+
+Limit = int | str | Sequence[int | str]
+Command = Sequence[str | os.PathLike[str]]
+
+_OUR_LIBRARY = paths.library()
+_WHOLE_UUID = re.compile(r"(GPU|MIG)-[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+
+
+class Slice:
+    """A new slice, inside the present one if there is one. It lasts until `close`.
+
+    `memory` (bytes, or text such as "2000m") and `cores` hold on each card, and 0 is no limit; a
+    sequence gives one value for each of `devices`. `devices` are NVML indices or UUIDs: none named
+    means every card, and `["none"]` no card. A `cache` of your own is kept afterwards. `library` is
+    the enforcer to preload. `environment` (default: ours) is what `env` starts from.
+    """
+
+    def __init__(
+        self,
+        memory: Limit = 0,
+        cores: Limit = 0,
+        devices: Sequence[int | str] = (),
+        cache: str | os.PathLike[str] | None = None,
+        library: str | os.PathLike[str] | None = _OUR_LIBRARY,
+        environment: Mapping[str, str] | None = None,
+        labels: Mapping[str, str] | None = None,
+    ) -> None:
+        base = os.environ if environment is None else environment
+        devices = [devices] if isinstance(devices, str) else devices
+        outer = _enclosing(base)
+        self.cards = _cards_needed(devices, base)
+        """Every card of the machine, as it stood at the start."""
+        uuids = _choose(devices, self.cards, outer)
+        # With no card named, `_N` counts NVML's cards, those out of reach too.
+        count = len(uuids) if devices else max(len(self.cards), 1)
+        sizes = _by_card(memory, parse_size, count, named=bool(devices))
+        caps = _by_card(cores, parse_cores, count, named=bool(devices))
+
+        self.env = nest_environment(base) | limit_variables(sizes, caps, named=bool(devices))
+        """The whole environment of a process in the slice."""
+        self.env[POLICY] = _policy(base, outer)
+        if devices:
+            self.env["CUDA_VISIBLE_DEVICES"] = ",".join(uuids)
+            self.env["HAMIPY_DEVICES"] = ",".join(uuids) or "none"
+        if library is not None:
+            self.env["LD_PRELOAD"] = prepend(_preload(library), base.get("LD_PRELOAD", ""), ": ")
+
+        home = home_of(base)
+        self._registration = Registration(home)
+        self.folder = self._registration.folder
+        self.cache = Path(cache).absolute() if cache else self.folder / CACHE_NAME
+        self.env["CUDA_DEVICE_MEMORY_SHARED_CACHE"] = str(self.cache)
+        self.info = SliceInfo(
+            id=self._registration.id,
+            cache=self.cache,
+            cards=uuids,
+            memory=sizes[: len(uuids)],
+            cores=caps[: len(uuids)],
+            labels=dict(labels or {}),
+            outer=outer[0].cache if outer else None,
+            simulator=base.get("HAMIPY_SIM_STATE", ""),
+            pid=os.getpid(),
+            uid=os.geteuid(),
+            started=time.time(),
+        )
+        try:
+            if library is not None and is_our_library(library):
+                prepare_cache(self.env, [card.uuid for card in self.cards])
+            self._registration.publish(self.info)
+            list_slices(home)  # clears away the dead
+        except BaseException:
+            self.close()
+            raise
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Clean up. Processes that are still running are not stopped, and stay limited."""
+        self._registration.close()
+
+    def read(self) -> Snapshot:
+        """The slice as it stands."""
+        return read_cache(self.cache)
+
+    def popen(
+        self, command: Command, *, env: Mapping[str, str] | None = None, **options: Any
+    ) -> subprocess.Popen[Any]:
+        """`subprocess.Popen` in the slice. `env` adds variables; the slice's own outrank them."""
+        added = {name: value for name, value in (env or {}).items() if not _is_fixed(name)}
+        merged = self.env | added
+        for name in ("LD_PRELOAD", "LD_LIBRARY_PATH"):
+            if name in added and name in self.env:
+                merged[name] = f"{self.env[name]}:{added[name]}".rstrip(":")
+        return subprocess.Popen(command, env=merged, **options)
+
+
+def is_our_library(library: str | os.PathLike[str]) -> bool:
+    """True of libhamipy.so under any name."""
+    path = Path(library)
+    return path == _OUR_LIBRARY or b"HAMIPY_DEVICES" in path.read_bytes()
+
+
+def _is_fixed(name: str) -> bool:
+    return name.startswith(
+        ("CUDA_DEVICE_MEMORY_", "CUDA_DEVICE_SM_", "HAMIPY_DEPTH", "HAMIPY_DEVICES", "HAMIPY_OUTER")
+    )
+
+
+def _enclosing(environment: Mapping[str, str]) -> list[SliceConfig]:
+    return [config for config in load_config(environment) if config.is_slice]
+
+
+def _policy(environment: Mapping[str, str], outer: Sequence[SliceConfig]) -> str:
+    """A policy that came with an enclosing slice is that slice's, and not the user's wish."""
+    inherited = outer and environment.get(POLICY, "").lower() != "force"
+    return "force" if inherited else environment.get(POLICY) or "force"
+
+
+def _preload(library: str | os.PathLike[str]) -> str:
+    path = Path(library).absolute()
+    # The loader only warns of a preload that it cannot use, and runs the program unlimited.
+    with suppress(OSError), path.open("rb") as file:
+        if file.read(4) == b"\x7fELF":
+            return loadable(path)
+    raise HamipyError(f"cannot preload {str(path)!r}: it is missing, or is not a shared library")
+
+
+def _cards_needed(devices: Sequence[int | str], environment: Mapping[str, str]) -> list[CardInfo]:
+    try:
+        return list_cards(environment)
+    except NvmlError as error:
+        if all(name == "none" or _WHOLE_UUID.fullmatch(str(name)) for name in devices):
+            return []
+        raise NvmlError(f"cannot look the cards up: {error}") from error
+
+
+def _choose(
+    devices: Sequence[int | str], cards: Sequence[CardInfo], outer: Sequence[SliceConfig]
+) -> tuple[str, ...]:
+    def reachable(uuid: str) -> bool:
+        return all(uuid in config.devices for config in outer if config.exclusive)
+
+    if not devices:
+        return tuple(card.uuid for card in cards if reachable(card.uuid))
+    if list(devices) == ["none"]:
+        return ()
+    uuids = tuple(
+        name if not cards or _is_mig(name) else find_card(name, cards).uuid
+        for name in map(str, devices)
+    )
+    for name, uuid in zip(devices, uuids, strict=True):
+        if uuids.count(uuid) > 1:
+            raise LimitError(f"card {name} is named twice")
+        if not reachable(uuid):
+            raise LimitError(f"card {name} is not one of the enclosing slice's cards")
+    return uuids
+
+
+def _is_mig(name: str) -> bool:
+    return name.startswith("MIG-") and bool(_WHOLE_UUID.fullmatch(name))
+
+
+def _by_card(limit: Limit, parse: Any, count: int, *, named: bool) -> tuple[int, ...]:
+    if isinstance(limit, int | float | str):
+        return (parse(str(limit)),) * count
+    if not named or len(limit) != count:
+        raise LimitError(f"{len(limit)} limits were given for {count if named else 0} named cards")
+    return tuple(parse(str(value)) for value in limit)
