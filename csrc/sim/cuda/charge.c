@@ -46,3 +46,9 @@ CUresult recharge(int card, int kind, int64_t *held, int64_t bytes)
     *held = bytes;
     return CUDA_SUCCESS;
 }
+
+void count_import(int card, int64_t bytes)
+{
+    if (card != HOST)
+        SIM_ADD(machine.self->usage[card].imported, bytes);
+}

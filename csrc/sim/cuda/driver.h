@@ -117,6 +117,7 @@ CUresult reserve_device_heap(CUcontext context);
 /* charge.c */
 CUresult charge(int card, int kind, int64_t bytes);
 void refund(int card, int kind, int64_t bytes);
+void count_import(int card, int64_t bytes);
 CUresult recharge(int card, int kind, int64_t *held, int64_t bytes);
 
 #endif

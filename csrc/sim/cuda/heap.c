@@ -7,7 +7,7 @@
 
 #define FIRST_ADDRESS ((uint64_t)0x20 << 40)
 
-enum { GRAIN = 512, ORDERS = 46 };
+enum { ORDERS = 46 };
 
 /* Nothing is mapped at these addresses, so touching device memory from the host faults. */
 static struct space {

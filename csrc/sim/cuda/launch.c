@@ -28,13 +28,11 @@ static CUresult check_shape(const CUDA_KERNEL_NODE_PARAMS *in)
     return CUDA_SUCCESS;
 }
 
-CUresult describe_kernel(struct work *work, CUcontext context, const CUDA_KERNEL_NODE_PARAMS *in)
+static CUresult describe_kernel(struct work *work, CUcontext context, const CUDA_KERNEL_NODE_PARAMS *in)
 {
     uint64_t values[4] = {machine.settings.kernel}; /* nanoseconds, group, rank, ranks */
     CUfunction function = in->func ? in->func : (CUfunction)in->kern;
     TRY(find_function(&function, context));
-    if (context && function->module->context != context->base)
-        return CUDA_ERROR_INVALID_HANDLE;
     TRY(check_shape(in));
     bool meets = function->behaviour == MEET;
     if (function->behaviour != BRIEF)
@@ -48,6 +46,11 @@ CUresult describe_kernel(struct work *work, CUcontext context, const CUDA_KERNEL
     return CUDA_SUCCESS;
 }
 
+CUresult describe_kernel_node(struct work *work, const CUDA_KERNEL_NODE_PARAMS *in)
+{
+    return describe_kernel(work, find_handle(in->ctx, A_CONTEXT) ? in->ctx : current(), in);
+}
+
 CUresult prepare_kernel(CUfunction function)
 {
     TRY(load_function(function));
@@ -59,6 +62,8 @@ static CUresult launch(const CUDA_KERNEL_NODE_PARAMS *in, CUstream stream, bool 
     struct work work;
     TRY(use_stream(&stream));
     TRY(describe_kernel(&work, stream->context, in));
+    if (work.kernel.function->module->context != stream->context->base)
+        return CUDA_ERROR_INVALID_HANDLE;
     if (cooperative) {
         const struct sim_machine_settings *card = &machine.state->machine;
         int64_t threads = (int64_t)in->blockDimX * in->blockDimY * in->blockDimZ;

@@ -4,6 +4,8 @@
 
 #include "sim/cuda/driver.h"
 
+enum { GRAIN = 512 }; /* every pointer is a multiple of this */
+
 /* Contents. A chunk is a repeated word until something else is written to it. */
 struct store {
     uint64_t *chunks;
@@ -23,6 +25,7 @@ void fill_bytes(char *out, size_t phase, uint32_t word, size_t size);
 struct description {
     size_t size;
     int card, entry;
+    bool multicast;
     uint64_t exporter;
     CUmemAllocationProp properties;
 };
@@ -57,15 +60,14 @@ struct physical {
 struct binding {
     struct link link;
     struct physical *physical;
-    uint64_t place, size;
+    uint64_t place;
 };
 
 /* physical.c */
-struct physical *new_physical(size_t size, int card);
 struct physical *find_physical(CUmemGenericAllocationHandle handle);
 void stop_using(struct physical *physical);
-void bind(struct link *bindings, struct physical *physical, uint64_t place, uint64_t size);
-void unbind(struct link *bindings, uint64_t place, uint64_t size);
+void add_binding(struct link *bindings, struct physical *physical, uint64_t place);
+void drop_bindings(struct link *bindings, uint64_t place, uint64_t size);
 CUresult export_physical(struct physical *physical, int *fd);
 
 struct block {
@@ -91,6 +93,7 @@ struct allocation {
     enum origin origin;
     int card;
     unsigned flags, opens;
+    bool freed; /* by cuMemFreeAsync, and waiting for a synchronize */
     uint64_t id;
     CUcontext context;
     struct store store;
@@ -133,15 +136,23 @@ void evict_all(int card);
 bool registered_range(CUdeviceptr address, CUdeviceptr *base, size_t *size);
 
 /* ipc.c */
+CUresult share_allocation(struct allocation *allocation);
 CUresult export_allocation(struct allocation *allocation, void *token);
-CUresult import_allocation(const void *token, CUdeviceptr *out, CUmemoryPool pool);
+CUresult import_allocation(const void *token, struct allocation **out);
 
 /* pool.c */
 void reclaim_pools(int card);
+void grow_pools(void);
 void settle_pools(void);
 
 /* array.c */
+CUresult create_mipmap(CUmipmappedArray *out, const CUDA_ARRAY3D_DESCRIPTOR *in, unsigned levels, bool pays);
 struct store *array_contents(CUarray array, size_t *row_bytes, size_t *rows);
+
+static inline bool fits(size_t offset, size_t size, size_t room)
+{
+    return offset <= room && size <= room - offset;
+}
 
 static inline bool is_managed(const struct allocation *allocation)
 {
@@ -151,7 +162,7 @@ static inline bool is_managed(const struct allocation *allocation)
 /* Whether cuMemFree and cuMemFreeAsync take it. */
 static inline bool is_freeable(const struct allocation *allocation)
 {
-    return allocation->origin <= GRAPHED && allocation->object.destroy;
+    return allocation->origin <= GRAPHED && allocation->object.destroy && !allocation->freed;
 }
 
 static inline char *host_address(CUdeviceptr address)

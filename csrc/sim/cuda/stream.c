@@ -81,6 +81,8 @@ CUresult use_live_stream(CUstream *stream)
 
 CUresult perform(CUstream stream, const struct work *work)
 {
+    if (machine.settings.pool_grows_late)
+        grow_pools();
     switch (work->type) {
     case CU_GRAPH_NODE_TYPE_KERNEL:
         TRY(prepare_kernel(work->kernel.function));

@@ -122,7 +122,7 @@ void extend(CUstream stream, int64_t end)
 }
 
 /* A host that outruns the card would wake for every kernel; it lets several finish instead. */
-static CUresult wait_for_room(CUstream stream)
+CUresult wait_for_room(CUstream stream)
 {
     int64_t depth = machine.settings.queue_depth;
     int card = stream->context->card;

@@ -99,6 +99,7 @@ struct work {
 };
 
 /* timeline.c */
+CUresult wait_for_room(CUstream stream);
 CUresult enqueue(CUstream stream, const struct job *job);
 void extend(CUstream stream, int64_t end);
 struct mark tail_of(CUstream stream);
@@ -130,7 +131,7 @@ CUresult find_function(CUfunction *function, CUcontext context);
 CUresult load_function(CUfunction function);
 
 /* launch.c */
-CUresult describe_kernel(struct work *work, CUcontext context, const CUDA_KERNEL_NODE_PARAMS *in);
+CUresult describe_kernel_node(struct work *work, const CUDA_KERNEL_NODE_PARAMS *in);
 CUresult prepare_kernel(CUfunction function);
 
 /* transfer.c */
