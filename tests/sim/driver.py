@@ -110,7 +110,9 @@ FD = api.CUmemAllocationHandleType.CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR
 def in_thread(function):
     results = []
     context = cu.CtxGetCurrent()
-    thread = threading.Thread(target=lambda: results.extend([cu.CtxSetCurrent(context), function()]))
+    thread = threading.Thread(
+        target=lambda: results.extend([cu.CtxSetCurrent(context), function()])
+    )
     thread.start()
     thread.join()
     return results[1]

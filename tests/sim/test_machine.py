@@ -69,7 +69,10 @@ def test_visible_devices_filter_and_reorder(machine):
     uuid = gpu.sim.truth().cards[1].uuid
     for env, expected in [
         ({"CUDA_VISIBLE_DEVICES": "1,0,7,2"}, "[100, 300]"),
-        ({"CUDA_VISIBLE_DEVICES": f"{uuid[:8]},0", "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}, "[200, 100]"),
+        (
+            {"CUDA_VISIBLE_DEVICES": f"{uuid[:8]},0", "CUDA_DEVICE_ORDER": "PCI_BUS_ID"},
+            "[200, 100]",
+        ),
         ({"CUDA_VISIBLE_DEVICES": ""}, "100"),
     ]:
         assert gpu.run(body, env=env).strip() == expected

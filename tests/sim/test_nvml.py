@@ -1,6 +1,7 @@
 """NVML, through unmodified clients."""
 
 import os
+import re
 import subprocess
 import sys
 
@@ -69,7 +70,8 @@ def test_cards_without_memory_figures(machine, mode, expected):
 
 
 @pytest.mark.parametrize(
-    ("command", "expected"), [(["gpustat"], "368 /  8192 MB"), (["nvitop", "-1"], "368MiB / 8192MiB")]
+    ("command", "expected"),
+    [(["gpustat"], r"368 / +8192 MB"), (["nvitop", "-1"], r"368(\.0)?MiB / 8192MiB")],
 )
 def test_monitors_show_the_card_and_its_process(machine, command, expected):
     gpu = machine()
@@ -77,5 +79,5 @@ def test_monitors_show_the_card_and_its_process(machine, command, expected):
     shown = subprocess.check_output(
         [sys.executable, "-m", *command], env=os.environ | gpu.sim.env, text=True
     )
-    assert expected in shown
-    assert "358M" in shown
+    assert re.search(expected, shown)
+    assert re.search(r"358(\.0)?M", shown)

@@ -61,7 +61,11 @@ CUresult leave(struct sim_entry *entry, unsigned needs, CUresult result);
 #define BLOCKING_API(name, ...) WITH_TWIN(name, _ptds, __VA_ARGS__)
 #define S(stream) ((stream) ? (stream) : default_stream)
 
-#define PUT(out, value) __extension__({ __auto_type target = (out); target ? (*target = (value), CUDA_SUCCESS) : CUDA_ERROR_INVALID_VALUE; })
+#define PUT(out, value)                                                                            \
+    __extension__({                                                                                \
+        __auto_type target = (out);                                                                \
+        target ? (*target = (value), CUDA_SUCCESS) : CUDA_ERROR_INVALID_VALUE;                     \
+    })
 #define PUT_IF_WANTED(out, value) ((out) ? (void)(*(out) = (value)) : (void)0)
 
 #define TRY(call)                                                                                  \

@@ -134,8 +134,8 @@ static CUresult map_one(const CUarrayMapInfo *in)
     bool maps = in->memOperationType == CU_MEM_OPERATION_TYPE_MAP;
     struct physical *physical = maps ? find_physical(in->memHandle.memHandle) : NULL;
     REQUIRE(flags & (CUDA_ARRAY3D_SPARSE | CUDA_ARRAY3D_DEFERRED_MAPPING));
-    REQUIRE(!maps || (physical && physical->properties.allocFlags.usage &
-                                      CU_MEM_CREATE_USAGE_TILE_POOL));
+    REQUIRE(!maps ||
+            (physical && physical->properties.allocFlags.usage & CU_MEM_CREATE_USAGE_TILE_POOL));
     bool sparse = flags & CUDA_ARRAY3D_SPARSE;
     REQUIRE(!maps || fits(in->offset, sparse ? TILE : array->bytes, physical->store.size));
     uint64_t place = sparse ? place_of(in) : 0;

@@ -70,7 +70,8 @@ static CUresult flatten(struct program *program, CUgraph graph, int64_t from, in
             if (start < 0)
                 continue;
             const struct work *work = &node->work;
-            node->end = start + (work->type == CU_GRAPH_NODE_TYPE_KERNEL ? work->kernel.duration : 0);
+            node->end =
+                start + (work->type == CU_GRAPH_NODE_TYPE_KERNEL ? work->kernel.duration : 0);
             if (work->type == CU_GRAPH_NODE_TYPE_GRAPH)
                 TRY(flatten(program, work->child, start, &node->end));
             else

@@ -9,7 +9,7 @@ struct CUgraphNode_st {
     CUgraph graph;
     struct work work;
     struct nodes dependencies;
-    CUgraphNode clone;     /* scratch for whoever walks the graph, as are the next two */
+    CUgraphNode clone; /* scratch for whoever walks the graph, as are the next two */
     int64_t end;
     bool visited;
 };

@@ -1,4 +1,5 @@
-/* Green contexts. One retains the primary context, whose memory it uses. Its SMs change no timing. */
+/* Green contexts. One retains the primary context, whose memory it uses. Its SMs change no timing.
+ */
 #include "sim/cuda/work.h"
 
 enum { SM_GROUP = 2 };
@@ -71,7 +72,8 @@ static CUresult create(CUgreenCtx *out, CUdevResourceDesc resources, CUdevice de
         release_primary(device);
         return CUDA_ERROR_OUT_OF_MEMORY;
     }
-    *out = context->green = new_handle(A_GREEN_CONTEXT, sizeof **out, &primary->objects, stop_green);
+    *out = context->green =
+        new_handle(A_GREEN_CONTEXT, sizeof **out, &primary->objects, stop_green);
     (*out)->context = context;
     (*out)->sms = resources->sms;
     return CUDA_SUCCESS;

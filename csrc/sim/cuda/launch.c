@@ -28,7 +28,8 @@ static CUresult check_shape(const CUDA_KERNEL_NODE_PARAMS *in)
     return CUDA_SUCCESS;
 }
 
-static CUresult describe_kernel(struct work *work, CUcontext context, const CUDA_KERNEL_NODE_PARAMS *in)
+static CUresult describe_kernel(struct work *work, CUcontext context,
+                                const CUDA_KERNEL_NODE_PARAMS *in)
 {
     uint64_t values[4] = {machine.settings.kernel}; /* nanoseconds, group, rank, ranks */
     CUfunction function = in->func ? in->func : (CUfunction)in->kern;

@@ -81,7 +81,8 @@ struct layout layout_of(const CUDA_ARRAY3D_DESCRIPTOR *in)
     size_t side = format->compressed ? 4 : 1;
     size_t bits = format->bits * (format->plain ? in->NumChannels : side * side);
     struct layout layout = {((in->Width + side - 1) / side * bits + 7) / 8,
-                            (in->Height + !in->Height + side - 1) / side, in->Depth + !in->Depth, 0};
+                            (in->Height + !in->Height + side - 1) / side, in->Depth + !in->Depth,
+                            0};
     int64_t tile_rows = in->Height ? LEAST_TILE_ROWS : 1;
     while (tile_rows < (int64_t)layout.rows && tile_rows < MOST_TILE_ROWS)
         tile_rows *= 2;

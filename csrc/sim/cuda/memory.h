@@ -146,7 +146,8 @@ void grow_pools(void);
 void settle_pools(void);
 
 /* array.c */
-CUresult create_mipmap(CUmipmappedArray *out, const CUDA_ARRAY3D_DESCRIPTOR *in, unsigned levels, bool pays);
+CUresult create_mipmap(CUmipmappedArray *out, const CUDA_ARRAY3D_DESCRIPTOR *in, unsigned levels,
+                       bool pays);
 struct store *array_contents(CUarray array, size_t *row_bytes, size_t *rows);
 
 static inline bool fits(size_t offset, size_t size, size_t room)

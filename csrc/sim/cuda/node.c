@@ -111,7 +111,8 @@ static CUresult get_allocation(CUgraphNode node, CUDA_MEM_ALLOC_NODE_PARAMS *out
     const CUmemPoolProps pool = {
         .allocType = CU_MEM_ALLOCATION_TYPE_PINNED,
         .location = {CU_MEM_LOCATION_TYPE_DEVICE, {device_of(allocation->card)}}};
-    return PUT(out, ((CUDA_MEM_ALLOC_NODE_PARAMS){pool, NULL, 0, allocation->size, allocation->base}));
+    return PUT(out,
+               ((CUDA_MEM_ALLOC_NODE_PARAMS){pool, NULL, 0, allocation->size, allocation->base}));
 }
 
 API(cuGraphMemAllocNodeGetParams, 11040, INIT, (CUgraphNode node, CUDA_MEM_ALLOC_NODE_PARAMS *out),

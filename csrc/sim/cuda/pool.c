@@ -131,8 +131,8 @@ static uint32_t chunk_with_room(CUmemoryPool pool, int64_t bytes)
             return i;
     }
     if (idle == pool->shared_count) {
-        pool->shared_chunks = resize_memory(pool->shared_chunks,
-                                            ++pool->shared_count * sizeof *pool->shared_chunks);
+        pool->shared_chunks =
+            resize_memory(pool->shared_chunks, ++pool->shared_count * sizeof *pool->shared_chunks);
         pool->shared_chunks[idle] = 0;
     }
     return idle;
@@ -235,7 +235,8 @@ static CUresult release(CUdeviceptr base, CUstream stream)
     TRY(refuse_unsafe_call(LIKELY_UNSAFE));
     REQUIRE(is_freeable(allocation));
     struct mark after = tail_of(stream);
-    if (allocation->origin == POOLED && (machine.settings.pool_trim_needs_sync || !reached(after))) {
+    if (allocation->origin == POOLED &&
+        (machine.settings.pool_trim_needs_sync || !reached(after))) {
         CUmemoryPool pool = allocation->pool;
         pool->floor = sim_max(pool->floor, pool->busy_chunks * STEP);
         if (pool->freed.card != after.card || pool->freed.progress < after.progress)

@@ -10,9 +10,9 @@ static CUmemoryPool default_pool(int card, bool managed)
 {
     CUmemoryPool *pool = &places[card + 1][managed].standard;
     if (!*pool) {
-        CUmemPoolProps properties = {
-            .allocType = managed ? CU_MEM_ALLOCATION_TYPE_MANAGED : CU_MEM_ALLOCATION_TYPE_PINNED,
-            .location = {CU_MEM_LOCATION_TYPE_HOST, {0}}};
+        CUmemPoolProps properties = {.allocType = managed ? CU_MEM_ALLOCATION_TYPE_MANAGED
+                                                          : CU_MEM_ALLOCATION_TYPE_PINNED,
+                                     .location = {CU_MEM_LOCATION_TYPE_HOST, {0}}};
         if (card != HOST)
             properties.location = (CUmemLocation){CU_MEM_LOCATION_TYPE_DEVICE, {device_of(card)}};
         *pool = new_pool(&properties, card);
@@ -85,7 +85,8 @@ static CUresult get_property(CUmemoryPool pool, CUmemPool_attribute attribute, v
     case CU_MEMPOOL_ATTR_EXPORT_HANDLE_TYPES:
         return PUT((CUmemAllocationHandleType *)out, properties->handleTypes);
     case CU_MEMPOOL_ATTR_LOCATION_ID:
-        return PUT((int *)out, pool->card == HOST ? properties->location.id : device_of(pool->card));
+        return PUT((int *)out,
+                   pool->card == HOST ? properties->location.id : device_of(pool->card));
     case CU_MEMPOOL_ATTR_LOCATION_TYPE:
         return PUT((CUmemLocationType *)out, properties->location.type);
     case CU_MEMPOOL_ATTR_MAX_POOL_SIZE:
