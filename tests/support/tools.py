@@ -68,7 +68,7 @@ def compile_c(source, *options, name="program"):
 
 @functools.cache
 def exports(library):
-    """The names that a shared library defines."""
+    """The names that a shared library defines, and their offsets."""
     with open(library, "rb") as file:
         symbols = ELFFile(file).get_section_by_name(".dynsym").iter_symbols()
-        return frozenset(s.name for s in symbols if s.name and s["st_shndx"] != "SHN_UNDEF")
+        return {s.name: s["st_value"] for s in symbols if s.name and s["st_shndx"] != "SHN_UNDEF"}
