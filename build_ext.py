@@ -109,10 +109,11 @@ def build_shim(tools: Toolchain, folder: Path) -> None:
 
 def build_simulator(tools: Toolchain, folder: Path) -> None:
     tools.library(folder / "libhamipy-sim.so", tools.objects(sources("sim", "sim/control")), *LIBC)
+    resident = ["-Wl,-z,nodelete"]  # a process stays on the machine until it ends
     for name, part in (("libcuda", "cuda"), ("libnvidia-ml", "nvml")):
         options = ["-Wl,-Bsymbolic"] if part == "cuda" else []  # as NVIDIA links them
         objects = tools.objects(sources("sim", f"sim/{part}"))
-        driver = tools.library(folder / f"{name}.so.1", objects, *options, *LIBC)
+        driver = tools.library(folder / f"{name}.so.1", objects, *options, *resident, *LIBC)
         # A wheel cannot hold a link, so the unversioned name is an empty library that needs it.
         tools.library(folder / f"{name}.so", [driver], "-Wl,-rpath,$ORIGIN")
 

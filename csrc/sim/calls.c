@@ -1,6 +1,5 @@
 #include "sim/calls.h"
 
-#include <ctype.h>
 #include <errno.h>
 #include <fnmatch.h>
 #include <stdio.h>
@@ -61,8 +60,9 @@ static bool parse_rules(const char *text, bool delay)
         text += length;
         if (!parse_field(&text, delay ? MICROSECOND : 1, &value) ||
             (*text == ':' && !parse_field(&text, 1, &rule->after)) ||
-            (*text == ':' && !parse_field(&text, 1, &rule->times)) || (*text && *text++ != ','))
+            (*text == ':' && !parse_field(&text, 1, &rule->times)) || (*text && *text != ','))
             return false;
+        text += *text == ',';
         rule->delay = delay ? value : 0;
         rule->code = delay ? 0 : (int32_t)value;
     }
@@ -77,10 +77,10 @@ bool sim_start(struct sim *sim, enum sim_library library, char *error)
     if (!parse_rules(getenv("HAMIPY_SIM_DELAY"), true) ||
         !parse_rules(sim->settings.realistic_costs ? realistic_costs : NULL, true))
         return sim_error(error, "HAMIPY_SIM_DELAY must be NAME:MICROSECONDS[:AFTER[:TIMES]],...");
-    if (__stop_sim_entries - __start_sim_entries > SIM_FUNCTIONS)
+    if (sim_index(__stop_sim_entries) > SIM_FUNCTIONS)
         return sim_error(error, "the library has more than SIM_FUNCTIONS entry points");
     for (struct sim_entry *entry = __start_sim_entries; entry < __stop_sim_entries; entry++) {
-        char *name = sim->state->names[library][entry - __start_sim_entries];
+        char *name = sim->state->names[library][sim_index(entry)];
         if (strncmp(name, entry->name, SIM_NAME_SIZE - 1) != 0)
             strncpy(name, entry->name, SIM_NAME_SIZE - 1);
         entry->own_rules = matching(own_rules, ((uint64_t)1 << own_count) - 1, entry->name);

@@ -17,10 +17,8 @@ struct sim_entry {
     static struct sim_entry entry_##symbol                                                         \
         __attribute__((section("sim_entries"), used, aligned(8))) = {.name = #symbol, __VA_ARGS__}
 
-// NOLINTBEGIN(bugprone-reserved-identifier): the linker chooses these names
 extern struct sim_entry __start_sim_entries[] __attribute__((weak, visibility("hidden")));
 extern struct sim_entry __stop_sim_entries[] __attribute__((weak, visibility("hidden")));
-// NOLINTEND(bugprone-reserved-identifier)
 
 /* Joins the machine, publishes the entries' names, and reads this process's own rules. */
 bool sim_start(struct sim *sim, enum sim_library library, char *error);
@@ -34,6 +32,11 @@ size_t sim_base_length(const char *symbol);
 /* Sleeps until `spin` before the deadline, and spins for the rest. */
 void sim_sleep_until(int64_t deadline, int64_t spin);
 
+static inline size_t sim_index(const struct sim_entry *entry)
+{
+    return ((uintptr_t)entry - (uintptr_t)__start_sim_entries) / sizeof *entry;
+}
+
 static inline bool sim_has_rules(const struct sim *sim, const struct sim_entry *entry)
 {
     return __builtin_expect(entry->own_rules || sim->state->rules_active, 0);
@@ -41,8 +44,7 @@ static inline bool sim_has_rules(const struct sim *sim, const struct sim_entry *
 
 static inline int sim_enter(struct sim *sim, struct sim_entry *entry)
 {
-    atomic_fetch_add_explicit(&sim->self->calls[entry - __start_sim_entries], 1,
-                              memory_order_relaxed);
+    atomic_fetch_add_explicit(&sim->self->calls[sim_index(entry)], 1, memory_order_relaxed);
     return sim_has_rules(sim, entry) ? sim_obey(sim, entry, false) : 0;
 }
 

@@ -166,7 +166,7 @@ int sim_visible_pid(const struct sim_record *record)
     if (!proc)
         return 0;
     long pid = 0;
-    for (struct dirent *entry; !pid && (entry = readdir(proc));)
+    for (struct dirent *entry = readdir(proc); entry && !pid; entry = readdir(proc))
         if (namespace_of(entry->d_name) == record->pid_namespace &&
             innermost_pid(entry->d_name) == record->pid)
             pid = strtol(entry->d_name, NULL, 10);

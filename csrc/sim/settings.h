@@ -70,7 +70,7 @@ enum { NVML_FULL, NVML_GB10, NVML_MIG, NVML_UNSUPPORTED, NVML_ABSENT };
     NUMBER(host_pid, "host_pid", 1, 0, 0, 1 << 30)                   \
     NUMBER(kernel, "kernel_us", MICROSECOND, 4, 0, 60000000)         \
     NUMBER(queue_depth, "queue_depth", 1, 1024, 1, 1024)             \
-    NUMBER(spin, "spin_us", MICROSECOND, 30, 0, 1000000)             \
+    NUMBER(spin, "spin_us", MICROSECOND, 60, 0, 1000000)             \
     FLAG(legacy_query_covers_blocking, 1)                            \
     FLAG(free_waits, 1)                                              \
     CHOICE(capture_unsafe, "assumed|known|strict")                   \

@@ -158,8 +158,8 @@ void sim_uuid(int card, bool mig, unsigned char bytes[16], char text[41])
 {
     char *at = text + sprintf(text, mig ? "MIG" : "GPU");
     for (int i = 0; i < 16; i++) {
-        const int seed[] = {i, card, mig};
-        bytes[i] = (unsigned char)(hash(seed, sizeof seed) >> 32);
+        const unsigned char seed[] = {i, card, mig};
+        bytes[i] = (unsigned char)(hash(seed, sizeof seed) * 0x9e3779b97f4a7c15 >> 56);
     }
     bytes[0] = (unsigned char)(0x50 + card); /* so that short prefixes are unique */
     for (int i = 0; i < 16; i++)

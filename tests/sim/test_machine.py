@@ -197,3 +197,10 @@ def test_the_resolver_has_the_real_ones_edges(machine, version, differs):
         assert cu.MemGetInfo()[1] == 8192 * MIB
 
     machine(driver_version=version, resolver_differs=differs).run(body, version, differs)
+
+
+def test_a_dead_process_can_be_made_to_keep_its_memory_for_a_while(machine):
+    gpu = machine(exit_delay_ms=600_000)
+    gpu.run(holder, 10)
+    (process,) = gpu.sim.truth().processes
+    assert (process.alive, gpu.sim.truth().cards[0].used) == (False, 266 * MIB)

@@ -293,3 +293,63 @@ def test_switches_turn_undocumented_behaviour_round(machine):
         reset_revives_on_use=True,
         context_mib=0.5,
     ).run(body)
+
+
+@pytest.mark.parametrize("holds", [False, True])
+def test_bindings_keep_physical_memory_alive_or_not(machine, holds):
+    def body(holds):
+        start()
+        properties = physical()
+        properties.allocFlags.usage = api.CU_MEM_CREATE_USAGE_TILE_POOL
+        bound, tiles = cu.MemCreate(2 * MIB, physical(), 0), cu.MemCreate(4 * MIB, properties, 0)
+        team = api.CUmulticastObjectProp()
+        team.numDevices, team.size = 1, 2 * MIB
+        multicast = cu.MulticastCreate(team)
+        cu.MulticastAddDevice(multicast, 0), cu.MulticastBindMem(multicast, 0, bound, 0, 2 * MIB, 0)
+
+        shape = api.CUDA_ARRAY3D_DESCRIPTOR()
+        shape.Width, shape.Height, shape.NumChannels = 64, 64, 1
+        shape.Format = api.CUarray_format.CU_AD_FORMAT_HALF
+        shape.Flags = api.CUDA_ARRAY3D_DEFERRED_MAPPING
+        array, mapping = cu.Array3DCreate(shape), api.CUarrayMapInfo()
+        mapping.resource.array, mapping.memHandle.memHandle = array, tiles
+        mapping.memOperationType = api.CUmemOperationType.CU_MEM_OPERATION_TYPE_MAP
+        cu.MemMapArrayAsync([mapping], 1, 0)
+
+        cu.MemRelease(bound), cu.MemRelease(tiles)
+        assert held("vmm") == 6 * holds
+        cu.MulticastUnbind(multicast, 0, 0, 2 * MIB)
+        assert held("vmm") == 4 * holds
+        cu.ArrayDestroy(array)
+        assert held("vmm") == 0
+
+    machine(binding_holds_memory=holds).run(body, holds)
+
+
+def test_imported_pointers_cost_nothing_and_reach_the_ordinary_free(machine):
+    def body():
+        start()
+        properties = on_device(api.CUmemPoolProps())
+        properties.allocType = api.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
+        properties.handleTypes = FD
+        pool = cu.MemPoolCreate(properties)
+        pointer = cu.MemAllocFromPoolAsync(MIB, pool, 0)
+        cu.MemsetD8(pointer, 5, MIB)
+        twin = cu.MemPoolImportFromShareableHandle(
+            cu.MemPoolExportToShareableHandle(pool, FD, 0), FD, 0
+        )
+        imported = cu.MemPoolImportPointer(twin, cu.MemPoolExportPointer(pointer))
+
+        outside, part = (
+            api.CUDA_EXTERNAL_MEMORY_HANDLE_DESC(),
+            api.CUDA_EXTERNAL_MEMORY_BUFFER_DESC(),
+        )
+        outside.type = api.CUexternalMemoryHandleType.CU_EXTERNAL_MEMORY_HANDLE_TYPE_OPAQUE_FD
+        outside.handle.fd = os.memfd_create("vulkan")
+        outside.size = part.size = 64 * MIB
+        buffer = cu.ExternalMemoryGetMappedBuffer(cu.ImportExternalMemory(outside), part)
+        assert (read(imported, 2), used(), me().cards[0].imported) == (b"\5\5", 288, 65 * MIB)
+        cu.MemFree(imported), cu.MemFree(buffer), cu.MemFreeAsync(pointer, 0), cu.CtxSynchronize()
+        assert held("pool") == 32  # an exportable pool never shrinks
+
+    machine().run(body)

@@ -118,7 +118,7 @@ SIM_EXPORT char *sim_control_truth(struct sim *sim)
 {
     char *text = NULL;
     size_t size;
-    struct sim_plan *plans = malloc(SIM_CARDS * sizeof *plans);
+    struct sim_plan *plans = calloc(SIM_CARDS, sizeof *plans);
     FILE *out = plans ? open_memstream(&text, &size) : NULL;
     if (out) {
         print_truth(out, sim, plans);

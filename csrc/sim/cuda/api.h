@@ -2,7 +2,7 @@
 #ifndef SIM_CUDA_API_H
 #define SIM_CUDA_API_H
 
-#define __CUDA_API_VERSION_INTERNAL // NOLINT(bugprone-reserved-identifier): cuda.h's own switch
+#define __CUDA_API_VERSION_INTERNAL
 #include "sim/calls.h"
 #include "sim/cuda/table.h"
 
@@ -74,6 +74,13 @@ CUresult leave(struct sim_entry *entry, unsigned needs, CUresult result);
         if (failure != CUDA_SUCCESS)                                                               \
             return failure;                                                                        \
     } while (0)
+
+/* As an expression: the first call's error if it fails, and otherwise the second's result. */
+#define THEN(first, ...)                                                                           \
+    __extension__({                                                                                \
+        CUresult outcome = (first);                                                                \
+        outcome ? outcome : (__VA_ARGS__);                                                         \
+    })
 
 #define REQUIRE(condition)                                                                         \
     do {                                                                                           \

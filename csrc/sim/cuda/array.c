@@ -94,6 +94,20 @@ static CUresult get_level(CUarray *out, CUarray mipmap, unsigned level)
     return PUT(out, mipmap->levels[level]);
 }
 
+/* A plane is described as one channel of the whole array's extent. */
+static CUresult get_plane(CUarray *out, CUarray array, unsigned plane)
+{
+    CUDA_ARRAY3D_DESCRIPTOR descriptor = array->descriptor;
+    REQUIRE(plane < planes_of(&descriptor));
+    if (!array->levels[plane]) {
+        descriptor.Format = CU_AD_FORMAT_UNSIGNED_INT8;
+        descriptor.NumChannels = 1;
+        array->levels[plane] = new_array(AN_ARRAY, &descriptor, &array->children);
+        array->levels[plane]->is_level = true;
+    }
+    return PUT(out, array->levels[plane]);
+}
+
 static CUresult requirements(CUDA_ARRAY_MEMORY_REQUIREMENTS *out, CUarray array, CUdevice device)
 {
     int card;
@@ -190,6 +204,8 @@ API(cuArray3DGetDescriptor_v2, 3020, INIT, (CUDA_ARRAY3D_DESCRIPTOR * out, CUarr
 API(cuArrayGetMemoryRequirements, 11060, INIT,
     (CUDA_ARRAY_MEMORY_REQUIREMENTS * out, CUarray array, CUdevice device),
     ON_ARRAY(requirements(out, array, device)))
+API(cuArrayGetPlane, 11020, INIT, (CUarray * out, CUarray array, unsigned plane),
+    ON_ARRAY(get_plane(out, array, plane)))
 API(cuArrayGetSparseProperties, 11010, INIT, (CUDA_ARRAY_SPARSE_PROPERTIES * out, CUarray array),
     ON_ARRAY(sparse_properties(out, array)))
 API(cuMipmappedArrayDestroy, 5000, LIKELY_UNSAFE, (CUmipmappedArray mipmap),

@@ -49,16 +49,23 @@ static bool start_thread(void)
     return started;
 }
 
-CUresult add_callback(CUstream stream, const struct work *work)
+CUresult call_later(struct mark after, const struct work *work)
 {
     if (!added && !start_thread())
         return CUDA_ERROR_OPERATING_SYSTEM;
     struct callback *callback = new_memory(sizeof *callback);
-    callback->after = tail_of(stream);
+    callback->after = after;
     callback->work = *work;
     list_append(&waiting, &callback->link);
-    stream->last_callback = stream->context->last_callback = ++added;
+    added++;
     pthread_cond_broadcast(&changed);
+    return CUDA_SUCCESS;
+}
+
+CUresult add_callback(CUstream stream, const struct work *work)
+{
+    TRY(call_later(tail_of(stream), work));
+    stream->last_callback = stream->context->last_callback = added;
     return CUDA_SUCCESS;
 }
 

@@ -23,6 +23,7 @@ enum type {
     A_GRAPH,
     A_NODE,
     AN_EXEC,
+    A_USER_OBJECT,
 };
 
 /* The start of everything that a handle points to, or that ends with an owner. */

@@ -29,6 +29,7 @@ static void drop_node(void *self)
 void drop_graph(void *self)
 {
     destroy_all(&((CUgraph)self)->nodes);
+    destroy_all(&((CUgraph)self)->references);
     drop_handle(self);
 }
 
@@ -62,8 +63,11 @@ static CUgraphNode new_node(CUgraph graph, const struct work *work)
 CUgraph clone_graph(CUgraph graph)
 {
     CUgraph clone = new_graph();
-    EACH_NODE (node, graph)
+    copy_references(clone, graph);
+    EACH_NODE (node, graph) {
         node->clone = new_node(clone, &node->work);
+        node->clone->original = node;
+    }
     EACH_NODE (node, graph)
         for (size_t i = 0; i < node->dependencies.count; i++)
             add_to(&node->clone->dependencies, &node->dependencies.items[i]->clone, 1);
@@ -115,6 +119,14 @@ static CUresult clone_checked(CUgraph *out, CUgraph graph)
         if (has_memory(&node->work))
             return CUDA_ERROR_NOT_SUPPORTED;
     return PUT(out, clone_graph(graph));
+}
+
+static CUresult find_in_clone(CUgraphNode *out, CUgraphNode original, CUgraph graph)
+{
+    EACH_NODE (node, graph)
+        if (original && node->original == original)
+            return PUT(out, node);
+    return CUDA_ERROR_INVALID_VALUE;
 }
 
 /* With no array the count is asked for; otherwise the array is filled, and padded with nulls. */
@@ -193,3 +205,9 @@ API(cuGraphAddDependencies_v2, 12030, INIT,
     add_edges(graph, from, to, count))
 API(cuGraphNodeGetType, 10000, INIT, (CUgraphNode node, CUgraphNodeType *out),
     find_handle(node, A_NODE) ? PUT(out, node->work.type) : CUDA_ERROR_INVALID_VALUE)
+API(cuGraphNodeFindInClone, 10000, INIT, (CUgraphNode * out, CUgraphNode original, CUgraph graph),
+    ON_GRAPH(find_in_clone(out, original, graph)))
+API(cuGraphChildGraphNodeGetGraph, 10000, INIT, (CUgraphNode node, CUgraph *out),
+    find_handle(node, A_NODE) && node->work.type == CU_GRAPH_NODE_TYPE_GRAPH
+        ? PUT(out, node->work.child)
+        : CUDA_ERROR_INVALID_VALUE)

@@ -9,14 +9,15 @@ struct CUgraphNode_st {
     CUgraph graph;
     struct work work;
     struct nodes dependencies;
-    CUgraphNode clone; /* scratch for whoever walks the graph, as are the next two */
+    CUgraphNode original; /* that it was cloned from; only ever compared */
+    CUgraphNode clone;    /* scratch for whoever walks the graph, as are the next two */
     int64_t end;
     bool visited;
 };
 
 struct CUgraph_st {
     struct object object;
-    struct link nodes;
+    struct link nodes, references;
     bool capturing, is_child;
 };
 
@@ -46,6 +47,9 @@ CUresult back_graph(const struct work *steps, size_t count, CUstream stream, int
 CUresult check_graph_memory(const struct work *steps, size_t count, bool frees_first);
 void set_live(struct graph_memory *memory, bool live);
 void hold_while_running(CUstream stream, const int64_t *peaks);
+
+/* user_object.c */
+void copy_references(CUgraph to, CUgraph from);
 
 /* capture.c */
 CUresult capture_allocation(CUstream stream, CUdeviceptr *out, size_t size, int card);

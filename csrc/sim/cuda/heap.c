@@ -32,7 +32,7 @@ static uint64_t map_aligned(size_t size, size_t alignment)
                        MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     if (start == MAP_FAILED)
         return 0;
-    size_t lead = -(uintptr_t)start % alignment;
+    size_t lead = -(uintptr_t)start & (alignment - 1);
     munmap(start, lead);
     munmap(start + lead + size, alignment - lead);
     return (uintptr_t)start + lead;

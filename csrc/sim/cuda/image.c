@@ -77,7 +77,7 @@ bool find_entry(const char *ptx, const char *name, size_t *local_bytes)
 {
     size_t length = strlen(name);
     *local_bytes = 0;
-    for (const char *at = ptx; at && (at = strstr(at, ".entry"));) {
+    for (const char *at = ptx ? strstr(ptx, ".entry") : NULL; at; at = strstr(at, ".entry")) {
         at += strlen(".entry");
         at += strspn(at, BLANKS);
         if (strcspn(at, BLANKS "({") != length || strncmp(at, name, length) != 0)

@@ -56,6 +56,22 @@ CUresult check_descriptor(const CUDA_ARRAY3D_DESCRIPTOR *in)
     return CUDA_SUCCESS;
 }
 
+unsigned planes_of(const CUDA_ARRAY3D_DESCRIPTOR *in)
+{
+    switch (in->Format) {
+    case CU_AD_FORMAT_NV12:
+    case CU_AD_FORMAT_P010 ... CU_AD_FORMAT_P216:
+    case CU_AD_FORMAT_YUV444_8bit_SemiPlanar ... CU_AD_FORMAT_YUV444_16bit_SemiPlanar:
+    case CU_AD_FORMAT_UINT8_SEMIPLANAR_420 ... CU_AD_FORMAT_UINT16_SEMIPLANAR_444:
+        return 2;
+    case CU_AD_FORMAT_Y444_PLANAR8 ... CU_AD_FORMAT_Y444_PLANAR10:
+    case CU_AD_FORMAT_UINT8_PLANAR_420 ... CU_AD_FORMAT_UINT16_PLANAR_444:
+        return 3;
+    default:
+        return 0;
+    }
+}
+
 unsigned most_levels(const CUDA_ARRAY3D_DESCRIPTOR *in)
 {
     return 64 - __builtin_clzll(in->Width | in->Height | (has_layers(in) ? 0 : in->Depth));

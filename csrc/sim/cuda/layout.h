@@ -10,6 +10,7 @@ struct layout {
 };
 
 CUresult check_descriptor(const CUDA_ARRAY3D_DESCRIPTOR *descriptor);
+unsigned planes_of(const CUDA_ARRAY3D_DESCRIPTOR *descriptor);
 unsigned most_levels(const CUDA_ARRAY3D_DESCRIPTOR *descriptor);
 CUDA_ARRAY3D_DESCRIPTOR level_of(CUDA_ARRAY3D_DESCRIPTOR descriptor, unsigned level);
 struct layout layout_of(const CUDA_ARRAY3D_DESCRIPTOR *descriptor);

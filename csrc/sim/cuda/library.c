@@ -108,6 +108,7 @@ static CUresult library_global(CUdeviceptr *address, size_t *size, CUlibrary lib
 }
 
 #pragma GCC diagnostic ignored "-Wunused-parameter" /* options change nothing here */
+// NOLINTBEGIN(misc-unused-parameters)
 
 #define LOAD_API(name, source_type, from_file)                                                     \
     API(name, 12000, INIT,                                                                         \
@@ -129,6 +130,9 @@ API(cuLibraryGetModule, 12000, CONTEXT, (CUmodule * out, CUlibrary library),
 API(cuLibraryGetGlobal, 12000, CONTEXT,
     (CUdeviceptr * address, size_t *size, CUlibrary library, const char *name),
     library_global(address, size, library, name))
+API(cuLibraryGetManaged, 12000, CONTEXT,
+    (CUdeviceptr * address, size_t *size, CUlibrary library, const char *name),
+    library_global(address, size, library, name))
 API(cuKernelGetFunction, 12000, CONTEXT, (CUfunction * out, CUkernel kernel),
     get_loaded_function(out, kernel))
 KERNEL_API(cuKernelGetLibrary, 12050, (CUlibrary * out, CUkernel kernel), PUT(out, kernel->library))
@@ -141,3 +145,4 @@ KERNEL_API(cuKernelSetAttribute, 12000,
            function_attribute(&value, attribute, 0))
 KERNEL_API(cuKernelSetCacheConfig, 12000, (CUkernel kernel, CUfunc_cache config, CUdevice device),
            CUDA_SUCCESS)
+// NOLINTEND(misc-unused-parameters)

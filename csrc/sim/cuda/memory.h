@@ -168,7 +168,7 @@ static inline bool is_freeable(const struct allocation *allocation)
 
 static inline char *host_address(CUdeviceptr address)
 {
-    return (char *)(uintptr_t)address; // NOLINT(performance-no-int-to-ptr): unified addressing
+    return (char *)(uintptr_t)address;
 }
 
 #endif

@@ -207,8 +207,7 @@ API(cuModuleGetLoadingMode, 11070, INIT, (CUmoduleLoadingMode * out),
     PUT(out, loads_eagerly() ? CU_MODULE_EAGER_LOADING : CU_MODULE_LAZY_LOADING))
 
 #define FUNCTION_API(name, version, parameters, ...)                                               \
-    API(name, version, CONTEXT, parameters,                                                        \
-        (refusal = find_function(&function, current())) ? refusal : (__VA_ARGS__))
+    API(name, version, CONTEXT, parameters, THEN(find_function(&function, current()), __VA_ARGS__))
 
 FUNCTION_API(cuFuncLoad, 12040, (CUfunction function), load_function(function))
 FUNCTION_API(cuFuncIsLoaded, 12040, (CUfunctionLoadingState * out, CUfunction function),

@@ -104,6 +104,20 @@ API(cuGraphAddMemFreeNode, 11040, INIT, (PLACE, size_t count, CUdeviceptr base),
 API(cuGraphAddMemAllocNode, 11040, INIT, (PLACE, size_t count, CUDA_MEM_ALLOC_NODE_PARAMS *in),
     in ? add_allocation(PLACED, &in->poolProps, in->bytesize, &in->dptr) : CUDA_ERROR_INVALID_VALUE)
 
+static CUresult change(CUgraphNode node, const CUgraphNodeParams *in)
+{
+    struct work work;
+    REQUIRE(find_handle(node, A_NODE) && in && in->type == node->work.type);
+    if (in->type == CU_GRAPH_NODE_TYPE_GRAPH || in->type >= CU_GRAPH_NODE_TYPE_MEM_ALLOC)
+        return CUDA_ERROR_NOT_SUPPORTED;
+    TRY(describe(&work, node->graph, in));
+    return PUT(&node->work, work);
+}
+
+API(cuGraphNodeSetParams, 12020, INIT, (CUgraphNode node, CUgraphNodeParams *in), change(node, in))
+API(cuGraphNodeSetParams_v2, 13040, INIT, (CUgraphNode node, CUgraphNodeParams *in),
+    change(node, in))
+
 static CUresult get_allocation(CUgraphNode node, CUDA_MEM_ALLOC_NODE_PARAMS *out)
 {
     REQUIRE(find_handle(node, A_NODE) && node->work.type == CU_GRAPH_NODE_TYPE_MEM_ALLOC);

@@ -32,10 +32,9 @@ static void open_store(struct store *store)
         store->chunks = new_memory(store_span(store->size));
         return;
     }
-    store->chunks = mmap(NULL, store_span(store->size), PROT_READ | PROT_WRITE,
-                         MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-    if (store->chunks == MAP_FAILED)
-        new_memory(SIZE_MAX / 2); /* ends the process, with the reason */
+    void *pages = mmap(NULL, store_span(store->size), PROT_READ | PROT_WRITE,
+                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    store->chunks = checked(pages == MAP_FAILED ? NULL : pages);
 }
 
 void store_release(struct store *store)

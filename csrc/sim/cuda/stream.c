@@ -162,8 +162,7 @@ API(cuStreamDestroy_v2, 4000, INIT, (CUstream stream), destroy(stream))
 STREAM_API(cuStreamQuery, 2000, INIT, (CUstream stream), query(S(stream)))
 STREAM_API(cuStreamSynchronize, 2000, INIT, (CUstream stream), synchronize(S(stream)))
 
-#define WITH_STREAM(...)                                                                           \
-    (stream = S(stream), (refusal = find_stream(&stream)) ? refusal : (__VA_ARGS__))
+#define WITH_STREAM(...) (stream = S(stream), THEN(find_stream(&stream), __VA_ARGS__))
 
 STREAM_API(cuStreamGetFlags, 5050, INIT, (CUstream stream, unsigned *out),
            WITH_STREAM(PUT(out, stream->flags)))

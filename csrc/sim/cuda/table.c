@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-static void *checked(void *memory)
+void *checked(void *memory)
 {
     if (!memory) {
         (void)fputs("hamipy simulator: the host is out of memory\n", stderr);

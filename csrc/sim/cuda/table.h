@@ -19,6 +19,7 @@ void table_put(struct table *table, uint64_t key, void *value);
 void table_remove(struct table *table, uint64_t key);
 
 /* These end the process if the host has no memory left. New memory is zeroed; added is not. */
+void *checked(void *memory) __attribute__((returns_nonnull));
 void *new_memory(size_t size) __attribute__((malloc, returns_nonnull));
 void *resize_memory(void *memory, size_t size) __attribute__((returns_nonnull));
 void *copy_memory(const void *memory, size_t size) __attribute__((returns_nonnull));
@@ -32,8 +33,8 @@ struct link {
 
 /* The body may remove the item that it is given, but no other. */
 #define FOR_EACH(item, list, type, member)                                                         \
-    for (struct link *at = (list)->next, *after; at && at != (list) && (after = at->next);         \
-         at = after)                                                                               \
+    for (struct link *at = (list)->next, *after = at ? at->next : NULL; at && at != (list);        \
+         at = after, after = at->next)                                                             \
         for (__typeof__(type) *(item) = OWNER_OF(at, type, member); (item); (item) = NULL)
 
 static inline bool list_empty(const struct link *list)

@@ -109,6 +109,7 @@ CUresult wait_in_stream(CUstream stream, struct mark mark);
 void time_event(CUevent event);
 
 /* callback.c */
+CUresult call_later(struct mark after, const struct work *work);
 CUresult add_callback(CUstream stream, const struct work *work);
 bool callback_done(uint64_t callback);
 void wait_for_callback(uint64_t callback);

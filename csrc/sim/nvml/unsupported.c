@@ -2,6 +2,7 @@
 #include "sim/nvml/internal.h"
 
 #pragma GCC diagnostic ignored "-Wunused-parameter"
+// NOLINTBEGIN(misc-unused-parameters)
 
 #define UNSUPPORTED(name, ...)                                                                     \
     DEVICE_API(nvmlDeviceGet##name, (nvmlDevice_t device, __VA_ARGS__), NVML_ERROR_NOT_SUPPORTED)
@@ -30,3 +31,5 @@ UNSUPPORTED(Temperature, nvmlTemperatureSensors_t sensor, unsigned *out)
 UNSUPPORTED(TemperatureV, nvmlTemperature_t *out)
 UNSUPPORTED(TotalEccErrors, nvmlMemoryErrorType_t type, nvmlEccCounterType_t counter,
             unsigned long long *out)
+DEVICE_API(nvmlGpmSampleGet, (nvmlDevice_t device, nvmlGpmSample_t out), NVML_ERROR_NOT_SUPPORTED)
+// NOLINTEND(misc-unused-parameters)
