@@ -60,6 +60,8 @@ bool slice_has_members(struct slice *slice);
 int terms_find_card(struct cache *cache, const char *uuid, int number, struct hs_error *error);
 void terms_state(struct slice *slice, int card, int number, bool may_raise);
 void terms_state_slice(struct slice *slice);
+/* Keep a limit of a deleted file in force in its successor. */
+void terms_carry(const struct term *from, struct term *to);
 
 #define TERM_SHIFT 16
 

@@ -118,3 +118,12 @@ void terms_state_slice(struct slice *slice)
         STORE(cache->tail.priority, slice->config.priority > 0);
     }
 }
+
+void terms_carry(const struct term *from, struct term *to)
+{
+    uint64_t stated = LOAD(to->stated);
+    if (is_tighter(LOAD(from->stated) >> TERM_SHIFT, stated >> TERM_SHIFT))
+        CAS(to->stated, stated, LOAD(from->stated));
+    uint64_t none = 0;
+    CAS(to->resized, none, LOAD(from->resized));
+}

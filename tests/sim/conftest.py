@@ -8,7 +8,6 @@ import textwrap
 from pathlib import Path
 
 import pytest
-
 from hamipy.sim import Simulator
 
 HERE = Path(__file__).parent

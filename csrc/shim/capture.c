@@ -1,0 +1,124 @@
+/* Counting open stream captures, so that hooks ask about a stream only while there is one. A
+ * stream can join a capture through an event, so which streams capture is the driver's to say. */
+#include "shim/shim.h"
+
+PER_PROCESS int captures;
+
+/* The query is harmless in every mode. An error counts as capturing: the call is then passed on
+ * untouched, and fails in the driver. */
+bool stream_capturing_slowly(CUstream stream)
+{
+    CUstreamCaptureStatus status;
+    return CUDA(cuStreamIsCapturing, stream, &status) != CUDA_SUCCESS ||
+           status != CU_STREAM_CAPTURE_STATUS_NONE;
+}
+
+static CUresult began(CUresult result)
+{
+    if (result != CUDA_SUCCESS)
+        ADD(captures, -1);
+    return result;
+}
+
+#define BEGIN(actual_stream, symbol, ...)                                                          \
+    UNLESS_ACTIVE(symbol, __VA_ARGS__);                                                            \
+    ADD(captures, 1);                                                                              \
+    return began(real.symbol(__VA_ARGS__))
+
+/* An invalidated capture ends with an error, and one ended on the wrong thread may go on. */
+#define END(actual_stream, symbol, ...)                                                            \
+    UNLESS_ACTIVE(symbol, __VA_ARGS__);                                                            \
+    bool was_capturing = is_captured(actual_stream);                                               \
+    CUresult result = real.symbol(__VA_ARGS__);                                                    \
+    if (LOAD(captures) &&                                                                          \
+        (result == CUDA_SUCCESS || (was_capturing && !is_captured(actual_stream))))                \
+        ADD(captures, -1);                                                                         \
+    return result
+
+static bool is_captured(CUstream stream)
+{
+    CUstreamCaptureStatus status;
+    return CUDA(cuStreamIsCapturing, stream, &status) == CUDA_SUCCESS &&
+           status != CU_STREAM_CAPTURE_STATUS_NONE;
+}
+
+EXPORT CUresult cuStreamBeginCapture(CUstream stream)
+{
+    BEGIN(stream, cuStreamBeginCapture, stream);
+}
+
+EXPORT CUresult cuStreamBeginCapture_ptsz(CUstream stream)
+{
+    BEGIN(per_thread(stream), cuStreamBeginCapture_ptsz, stream);
+}
+
+EXPORT CUresult cuStreamBeginCapture_v2(CUstream stream, CUstreamCaptureMode mode)
+{
+    BEGIN(stream, cuStreamBeginCapture_v2, stream, mode);
+}
+
+EXPORT CUresult cuStreamBeginCapture_v2_ptsz(CUstream stream, CUstreamCaptureMode mode)
+{
+    BEGIN(per_thread(stream), cuStreamBeginCapture_v2_ptsz, stream, mode);
+}
+
+EXPORT CUresult cuStreamBeginCaptureToGraph(CUstream stream, CUgraph graph,
+                                            const CUgraphNode *after, const CUgraphEdgeData *edges,
+                                            size_t count, CUstreamCaptureMode mode)
+{
+    BEGIN(stream, cuStreamBeginCaptureToGraph, stream, graph, after, edges, count, mode);
+}
+
+EXPORT CUresult cuStreamBeginCaptureToGraph_ptsz(CUstream stream, CUgraph graph,
+                                                 const CUgraphNode *after,
+                                                 const CUgraphEdgeData *edges, size_t count,
+                                                 CUstreamCaptureMode mode)
+{
+    BEGIN(per_thread(stream), cuStreamBeginCaptureToGraph_ptsz, stream, graph, after, edges, count,
+          mode);
+}
+
+EXPORT CUresult cuStreamBeginRecaptureToGraph(CUstream stream, CUstreamCaptureMode mode,
+                                              CUgraph graph, CUgraphRecaptureCallback callback,
+                                              void *data)
+{
+    BEGIN(stream, cuStreamBeginRecaptureToGraph, stream, mode, graph, callback, data);
+}
+
+EXPORT CUresult cuStreamBeginRecaptureToGraph_ptsz(CUstream stream, CUstreamCaptureMode mode,
+                                                   CUgraph graph, CUgraphRecaptureCallback callback,
+                                                   void *data)
+{
+    BEGIN(per_thread(stream), cuStreamBeginRecaptureToGraph_ptsz, stream, mode, graph, callback,
+          data);
+}
+
+EXPORT CUresult cuStreamBeginCaptureToCig(CUstream stream, CUstreamCigCaptureParams *options)
+{
+    BEGIN(stream, cuStreamBeginCaptureToCig, stream, options);
+}
+
+EXPORT CUresult cuStreamBeginCaptureToCig_ptsz(CUstream stream, CUstreamCigCaptureParams *options)
+{
+    BEGIN(per_thread(stream), cuStreamBeginCaptureToCig_ptsz, stream, options);
+}
+
+EXPORT CUresult cuStreamEndCapture(CUstream stream, CUgraph *graph)
+{
+    END(stream, cuStreamEndCapture, stream, graph);
+}
+
+EXPORT CUresult cuStreamEndCapture_ptsz(CUstream stream, CUgraph *graph)
+{
+    END(per_thread(stream), cuStreamEndCapture_ptsz, stream, graph);
+}
+
+EXPORT CUresult cuStreamEndCaptureToCig(CUstream stream)
+{
+    END(stream, cuStreamEndCaptureToCig, stream);
+}
+
+EXPORT CUresult cuStreamEndCaptureToCig_ptsz(CUstream stream)
+{
+    END(per_thread(stream), cuStreamEndCaptureToCig_ptsz, stream);
+}

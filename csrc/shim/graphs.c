@@ -1,0 +1,226 @@
+/* Graph memory: a cache of the driver's for each card, which grows when a graph with allocation
+ * nodes is uploaded or launched, and shrinks only when it is trimmed. */
+#include "shim/memory.h"
+
+/* A bit for each card. While it is 0, graphs cost nothing to follow. */
+PER_PROCESS uint32_t cards_with_graph_memory;
+
+void graphs_note_allocation(struct card *card)
+{
+    if (card)
+        __atomic_or_fetch(&cards_with_graph_memory, 1U << card->device, __ATOMIC_SEQ_CST);
+}
+
+static uint64_t reserved_on(const struct card *card)
+{
+    cuuint64_t reserved;
+    if (!(LOAD(cards_with_graph_memory) >> card->device & 1) ||
+        CUDA(cuDeviceGetGraphMemAttribute, card->device, CU_GRAPH_MEM_ATTR_RESERVED_MEM_CURRENT,
+             &reserved) != CUDA_SUCCESS)
+        return card->charged[HS_GRAPHS];
+    return round_up(reserved, 1U << UNIT_SHIFT);
+}
+
+bool graphs_refresh(bool trim)
+{
+    bool changed = false;
+    EACH_CARD (card) {
+        if (trim && LOAD(cards_with_graph_memory) >> card->device & 1)
+            (void)CUDA(cuDeviceGraphMemTrim, card->device);
+        uint64_t reserved = reserved_on(card);
+        uint64_t charged = card->charged[HS_GRAPHS];
+        if (reserved == charged)
+            continue;
+        books_lock();
+        if (reserved > charged)
+            memory_force(card, HS_GRAPHS, reserved - charged);
+        else
+            memory_refund(card, HS_GRAPHS, charged - reserved);
+        books_unlock();
+        changed = true;
+    }
+    return changed;
+}
+
+static bool charge_growth(struct request *request)
+{
+    EACH_CARD (card) {
+        uint64_t reserved = reserved_on(card);
+        if (reserved == card->charged[HS_GRAPHS])
+            continue;
+        books_lock();
+        request->card = card;
+        request->size = request->cost = excess(reserved, card->charged[HS_GRAPHS]);
+        bool fits = memory_settle(card, HS_GRAPHS, card->charged[HS_GRAPHS], reserved);
+        books_unlock();
+        if (!fits)
+            return false;
+    }
+    return true;
+}
+
+static void growth_begin(void)
+{
+    gate_enter();
+    pthread_mutex_lock(&caches);
+}
+
+/* After a call that may have grown the cache. If that does not fit, it is undone: `created` is
+ * destroyed, and a queued upload in `stream` is waited for, since a trim would spare it. */
+static CUresult growth_end(struct request *request, CUresult result, CUgraphExec *created,
+                           const CUstream *stream)
+{
+    CUstreamCaptureMode mode = relax();
+    if (result == CUDA_SUCCESS && !charge_growth(request)) {
+        uint64_t needed = request->card->charged[HS_GRAPHS] + request->cost;
+        if (stream)
+            stream_drain(*stream);
+        if (created) {
+            (void)CUDA(cuGraphExecDestroy, *created);
+            *created = NULL;
+        }
+        graphs_refresh(true);
+        /* The trim also took other graphs' idle memory, so a second try may need less. */
+        if (request->attempts)
+            request->cost = excess(needed, request->card->charged[HS_GRAPHS]);
+        result = OVER_LIMIT;
+    }
+    unrelax(mode);
+    pthread_mutex_unlock(&caches);
+    gate_leave();
+    return result;
+}
+
+static CUresult upload(const char *name, CUgraphExec graph, CUstream stream)
+{
+    struct request request = {.call = name, .card = card_of_stream(stream)};
+    CUresult result;
+    do {
+        growth_begin();
+        result = growth_end(&request, CUDA(cuGraphUpload, graph, stream), NULL, &stream);
+    } while (retry(&request, &result));
+    return result;
+}
+
+CUresult graphs_admit(CUgraphExec graph, CUstream stream)
+{
+    /* Any other error is the launch's own to report. */
+    bool refused = upload("cuGraphLaunch", graph, stream) == CUDA_ERROR_OUT_OF_MEMORY;
+    return refused ? CUDA_ERROR_OUT_OF_MEMORY : CUDA_SUCCESS;
+}
+
+EXPORT CUresult cuGraphUpload(CUgraphExec graph, CUstream stream)
+{
+    UNLESS_ACTIVE(cuGraphUpload, graph, stream);
+    if (!LOAD(cards_with_graph_memory) || stream_capturing(stream))
+        return real.cuGraphUpload(graph, stream);
+    return upload("cuGraphUpload", graph, stream);
+}
+
+EXPORT CUresult cuGraphUpload_ptsz(CUgraphExec graph, CUstream stream)
+{
+    UNLESS_ACTIVE(cuGraphUpload_ptsz, graph, stream);
+    if (!LOAD(cards_with_graph_memory) || stream_capturing(per_thread(stream)))
+        return real.cuGraphUpload_ptsz(graph, stream);
+    return upload("cuGraphUpload", graph, per_thread(stream));
+}
+
+/* Instantiation can upload, and the driver reserves the right to take the memory then anyway. */
+#define INSTANTIATE(stream, symbol, created, ...)                                                  \
+    UNLESS_ACTIVE(symbol, created, __VA_ARGS__);                                                   \
+    if (!LOAD(cards_with_graph_memory))                                                            \
+        return real.symbol(created, __VA_ARGS__);                                                  \
+    struct request request = {.call = "cuGraphInstantiate"};                                       \
+    CUresult result;                                                                               \
+    do {                                                                                           \
+        growth_begin();                                                                            \
+        result = growth_end(&request, real.symbol(created, __VA_ARGS__), created, stream);         \
+    } while (retry(&request, &result));                                                            \
+    return result
+
+EXPORT CUresult cuGraphInstantiate(CUgraphExec *created, CUgraph graph, CUgraphNode *culprit,
+                                   char *log, size_t log_size)
+{
+    INSTANTIATE(NULL, cuGraphInstantiate, created, graph, culprit, log, log_size);
+}
+
+EXPORT CUresult cuGraphInstantiate_v2(CUgraphExec *created, CUgraph graph, CUgraphNode *culprit,
+                                      char *log, size_t log_size)
+{
+    INSTANTIATE(NULL, cuGraphInstantiate_v2, created, graph, culprit, log, log_size);
+}
+
+EXPORT CUresult cuGraphInstantiateWithFlags(CUgraphExec *created, CUgraph graph,
+                                            unsigned long long flags)
+{
+    INSTANTIATE(NULL, cuGraphInstantiateWithFlags, created, graph, flags);
+}
+
+static bool uploads(const CUDA_GRAPH_INSTANTIATE_PARAMS *options)
+{
+    return options && (options->flags & CUDA_GRAPH_INSTANTIATE_FLAG_UPLOAD);
+}
+
+EXPORT CUresult cuGraphInstantiateWithParams(CUgraphExec *created, CUgraph graph,
+                                             CUDA_GRAPH_INSTANTIATE_PARAMS *options)
+{
+    const CUstream *stream = uploads(options) ? &options->hUploadStream : NULL;
+    INSTANTIATE(stream, cuGraphInstantiateWithParams, created, graph, options);
+}
+
+EXPORT CUresult cuGraphInstantiateWithParams_ptsz(CUgraphExec *created, CUgraph graph,
+                                                  CUDA_GRAPH_INSTANTIATE_PARAMS *options)
+{
+    CUstream stream = uploads(options) ? per_thread(options->hUploadStream) : NULL;
+    INSTANTIATE(stream ? &stream : NULL, cuGraphInstantiateWithParams_ptsz, created, graph,
+                options);
+}
+
+EXPORT CUresult cuDeviceGraphMemTrim(CUdevice device)
+{
+    UNLESS_ACTIVE(cuDeviceGraphMemTrim, device);
+    CUresult result = real.cuDeviceGraphMemTrim(device);
+    caches_refresh(false);
+    return result;
+}
+
+EXPORT CUresult cuGraphAddMemAllocNode(CUgraphNode *node, CUgraph graph, const CUgraphNode *after,
+                                       size_t count, CUDA_MEM_ALLOC_NODE_PARAMS *options)
+{
+    UNLESS_ACTIVE(cuGraphAddMemAllocNode, node, graph, after, count, options);
+    if (options)
+        graphs_note_allocation(card_at(&options->poolProps.location));
+    return real.cuGraphAddMemAllocNode(node, graph, after, count, options);
+}
+
+static void note_node(const CUgraphNodeParams *options)
+{
+    if (options && options->type == CU_GRAPH_NODE_TYPE_MEM_ALLOC)
+        graphs_note_allocation(card_at(&options->alloc.poolProps.location));
+}
+
+EXPORT CUresult cuGraphAddNode(CUgraphNode *node, CUgraph graph, const CUgraphNode *after,
+                               size_t count, CUgraphNodeParams *options)
+{
+    UNLESS_ACTIVE(cuGraphAddNode, node, graph, after, count, options);
+    note_node(options);
+    return real.cuGraphAddNode(node, graph, after, count, options);
+}
+
+EXPORT CUresult cuGraphAddNode_v2(CUgraphNode *node, CUgraph graph, const CUgraphNode *after,
+                                  const CUgraphEdgeData *edges, size_t count,
+                                  CUgraphNodeParams *options)
+{
+    UNLESS_ACTIVE(cuGraphAddNode_v2, node, graph, after, edges, count, options);
+    note_node(options);
+    return real.cuGraphAddNode_v2(node, graph, after, edges, count, options);
+}
+
+EXPORT CUresult cuGraphAddNode_v3(CUgraphNode *node, CUgraph graph, const CUgraphNode *after,
+                                  const CUgraphEdgeData *edges, size_t count,
+                                  CUgraphNodeParams *options)
+{
+    UNLESS_ACTIVE(cuGraphAddNode_v3, node, graph, after, edges, count, options);
+    note_node(options);
+    return real.cuGraphAddNode_v3(node, graph, after, edges, count, options);
+}

@@ -1,0 +1,198 @@
+/* Plain, pitched and managed memory. */
+#include "shim/memory.h"
+
+enum form { PLAIN, PITCHED, MANAGED, PLAIN_32, PITCHED_32 };
+
+struct allocation {
+    enum form form;
+    void *pointer_out, *pitch_out;
+    size_t width, height;
+    unsigned int option; /* the element size, or the flags */
+};
+
+enum listed { LISTED_UNKNOWN, LISTED_NO, LISTED_YES };
+PER_PROCESS static enum listed managed_listed;
+
+bool managed_is_unlisted(void)
+{
+    return LOAD(managed_listed) != LISTED_YES;
+}
+
+static inline CUresult call_driver(const struct allocation *call, struct pointer *got)
+{
+    CUresult result;
+    if (call->form == PLAIN)
+        result = real.cuMemAlloc_v2(call->pointer_out, call->width);
+    else if (call->form == MANAGED)
+        result = real.cuMemAllocManaged(call->pointer_out, call->width, call->option);
+    else if (call->form == PITCHED)
+        result = real.cuMemAllocPitch_v2(call->pointer_out, call->pitch_out, call->width,
+                                         call->height, call->option);
+    else if (call->form == PLAIN_32)
+        result = real.cuMemAlloc(call->pointer_out, (unsigned)call->width);
+    else
+        result = real.cuMemAllocPitch(call->pointer_out, call->pitch_out, (unsigned)call->width,
+                                      (unsigned)call->height, call->option);
+    if (result != CUDA_SUCCESS || !call->pointer_out)
+        return result;
+    got->address = call->form >= PLAIN_32 ? *(CUdeviceptr_v1 *)call->pointer_out
+                                          : *(CUdeviceptr *)call->pointer_out;
+    if (call->form == PITCHED)
+        got->size = *(size_t *)call->pitch_out * call->height;
+    if (call->form == PITCHED_32)
+        got->size = *(unsigned *)call->pitch_out * call->height;
+    return result;
+}
+
+static __attribute__((noinline)) void undo(const struct allocation *call, CUdeviceptr address)
+{
+    CUstreamCaptureMode mode = relax();
+    if (call->form >= PLAIN_32) {
+        (void)CUDA(cuMemFree, (CUdeviceptr_v1)address);
+        *(CUdeviceptr_v1 *)call->pointer_out = 0;
+    } else {
+        (void)CUDA(cuMemFree_v2, address);
+        *(CUdeviceptr *)call->pointer_out = 0;
+    }
+    unrelax(mode);
+}
+
+/* With the books' lock held. */
+static inline CUresult enter(const struct pointer *pointer, struct request *request,
+                             uint64_t reserved)
+{
+    if (UNLIKELY(!pages_add(pointer, &request->cost)))
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    if (UNLIKELY(!memory_settle(request->card, HS_ALLOCATIONS, reserved, request->cost))) {
+        pages_remove(pointer);
+        return OVER_LIMIT;
+    }
+    if (pointer->type == POINTER_MANAGED && managed_is_unlisted())
+        request->card->managed += request->cost;
+    pointer_record(pointer);
+    return CUDA_SUCCESS;
+}
+
+static inline CUresult attempt(const struct allocation *call, struct context *context,
+                               struct request *request)
+{
+    struct card *card = context->card;
+    struct pointer pointer = {.size = request->size,
+                              .type = call->form == MANAGED ? POINTER_MANAGED : POINTER_PLAIN,
+                              .owner = context};
+    /* A small request may cost nothing, so it is tried first and undone if need be; but not
+     * during a capture, which the undoing free could upset. */
+    bool small = request->size <= card->page / 2;
+    uint64_t reserved = small && !LOAD(captures) ? 0 : round_up(request->size, card->page);
+    if (reserved) {
+        request->cost = reserved;
+        books_lock();
+        bool fits = memory_charge(card, HS_ALLOCATIONS, reserved);
+        books_unlock();
+        if (UNLIKELY(!fits))
+            return OVER_LIMIT;
+    }
+    CUresult result = call_driver(call, &pointer);
+    if (LIKELY(pointer.address && pointer.size)) {
+        books_lock();
+        result = enter(&pointer, request, reserved);
+        books_unlock();
+        if (LIKELY(result == CUDA_SUCCESS))
+            return result;
+        undo(call, pointer.address);
+    }
+    books_lock();
+    memory_refund(card, HS_ALLOCATIONS, reserved);
+    books_unlock();
+    return result;
+}
+
+static inline __attribute__((always_inline)) CUresult allocate(const char *name,
+                                                               const struct allocation *call)
+{
+    struct context *context = context_current();
+    struct request request = {.call = name};
+    if (UNLIKELY(!context || !call->pointer_out))
+        return call_driver(call, &(struct pointer){0});
+    request.card = context->card;
+    if (__builtin_mul_overflow(call->width, call->height, &request.size))
+        request.size = UINT64_MAX;
+    CUresult result;
+    do {
+        gate_enter();
+        result = attempt(call, context, &request);
+        gate_leave();
+    } while (retry(&request, &result));
+    return result;
+}
+
+static CUresult allocate_rarely(const char *name, struct allocation call)
+{
+    return allocate(name, &call);
+}
+
+EXPORT CUresult cuMemAlloc_v2(CUdeviceptr *pointer, size_t size)
+{
+    UNLESS_ACTIVE(cuMemAlloc_v2, pointer, size);
+    return allocate("cuMemAlloc", &(struct allocation){PLAIN, pointer, NULL, size, 1, 0});
+}
+
+EXPORT CUresult cuMemAlloc(CUdeviceptr_v1 *pointer, unsigned int size)
+{
+    UNLESS_ACTIVE(cuMemAlloc, pointer, size);
+    return allocate_rarely("cuMemAlloc", (struct allocation){PLAIN_32, pointer, NULL, size, 1, 0});
+}
+
+EXPORT CUresult cuMemAllocPitch_v2(CUdeviceptr *pointer, size_t *pitch, size_t width, size_t height,
+                                   unsigned int element)
+{
+    UNLESS_ACTIVE(cuMemAllocPitch_v2, pointer, pitch, width, height, element);
+    return allocate_rarely("cuMemAllocPitch",
+                           (struct allocation){PITCHED, pointer, pitch, width, height, element});
+}
+
+EXPORT CUresult cuMemAllocPitch(CUdeviceptr_v1 *pointer, unsigned int *pitch, unsigned int width,
+                                unsigned int height, unsigned int element)
+{
+    UNLESS_ACTIVE(cuMemAllocPitch, pointer, pitch, width, height, element);
+    return allocate_rarely("cuMemAllocPitch",
+                           (struct allocation){PITCHED_32, pointer, pitch, width, height, element});
+}
+
+/* Nothing says whether NVML's figure includes managed memory, so the first allocation is tried
+ * out: one page, written so that it is on the card, and freed again. */
+static void learn_whether_listed(struct card *card)
+{
+    uint64_t before;
+    uint64_t after;
+    CUdeviceptr trial;
+    pthread_mutex_lock(&card->surveying);
+    if (LOAD(managed_listed) == LISTED_UNKNOWN && card->measured && !LOAD(captures) &&
+        gate_shut(100 * MS)) {
+        CUstreamCaptureMode mode = relax();
+        if (identity_read(card, &before) &&
+            real.cuMemAllocManaged(&trial, card->page, CU_MEM_ATTACH_GLOBAL) == CUDA_SUCCESS) {
+            (void)CUDA(cuMemsetD8_v2, trial, 0, card->page);
+            bool rose = identity_read(card, &after) && after >= before + card->page;
+            (void)CUDA(cuMemFree_v2, trial);
+            uint64_t last;
+            if (rose && identity_read(card, &last) && last + card->page <= after)
+                STORE(managed_listed, LISTED_YES);
+        }
+        unrelax(mode);
+        gate_open();
+    }
+    enum listed unknown = LISTED_UNKNOWN;
+    CAS(managed_listed, unknown, LISTED_NO);
+    pthread_mutex_unlock(&card->surveying);
+}
+
+EXPORT CUresult cuMemAllocManaged(CUdeviceptr *pointer, size_t size, unsigned int flags)
+{
+    UNLESS_ACTIVE(cuMemAllocManaged, pointer, size, flags);
+    struct context *context = context_current();
+    if (UNLIKELY(LOAD(managed_listed) == LISTED_UNKNOWN) && context)
+        learn_whether_listed(context->card);
+    return allocate_rarely("cuMemAllocManaged",
+                           (struct allocation){MANAGED, pointer, NULL, size, 1, flags});
+}

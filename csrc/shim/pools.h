@@ -1,0 +1,22 @@
+/* The pools that this process knows. Hold the caches' lock. */
+#pragma once
+#include "shim/memory.h"
+
+struct pool {
+    CUmemoryPool handle; /* NULL once destroyed */
+    struct card *card;   /* NULL for host memory */
+    uint64_t reserved;   /* and charged */
+    uint64_t live;       /* bytes allocated from it; under the books' lock */
+    bool managed;
+    bool exportable; /* such a pool never shrinks */
+    struct pool *next;
+};
+
+/* NULL if the host is out of memory. A pool that we have not met is taken to be `card`'s. */
+struct pool *pool_of(CUmemoryPool handle, struct card *card);
+/* The pool that cuMemAllocAsync uses on this card, or NULL. */
+struct pool *pool_current(struct card *card);
+/* What the driver says it has reserved. Relax the capture mode first. */
+uint64_t pool_measure(const struct pool *pool);
+/* Note a change that has been charged. Hold the books' lock too. */
+void pool_resized(struct pool *pool, uint64_t reserved);

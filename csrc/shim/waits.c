@@ -1,0 +1,44 @@
+/* A synchronize is when pools shrink and frees in streams take effect. */
+#include "shim/memory.h"
+
+static __attribute__((noinline)) void credit_frees(void)
+{
+    caches_refresh(false);
+    EACH_CARD (card) {
+        if (LOAD(card->awaits_synchronize) && SWAP(card->awaits_synchronize, false))
+            survey(card);
+    }
+}
+
+/* frees_pending is never cleared: a free in another stream may wait for a later synchronize. */
+#define WAIT(symbol, ...)                                                                          \
+    UNLESS_ACTIVE(symbol, __VA_ARGS__);                                                            \
+    CUresult result = real.symbol(__VA_ARGS__);                                                    \
+    if (UNLIKELY(LOAD(frees_pending)))                                                             \
+        credit_frees();                                                                            \
+    return result
+
+EXPORT CUresult cuStreamSynchronize(CUstream stream)
+{
+    WAIT(cuStreamSynchronize, stream);
+}
+
+EXPORT CUresult cuStreamSynchronize_ptsz(CUstream stream)
+{
+    WAIT(cuStreamSynchronize_ptsz, stream);
+}
+
+EXPORT CUresult cuEventSynchronize(CUevent event)
+{
+    WAIT(cuEventSynchronize, event);
+}
+
+EXPORT CUresult cuCtxSynchronize(void)
+{
+    WAIT(cuCtxSynchronize, );
+}
+
+EXPORT CUresult cuCtxSynchronize_v2(CUcontext context)
+{
+    WAIT(cuCtxSynchronize_v2, context);
+}
