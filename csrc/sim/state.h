@@ -16,7 +16,7 @@
 #define SIM_CARD_NAME "Simulated GPU (hamipy)"
 
 enum {
-    SIM_LAYOUT = 2,
+    SIM_LAYOUT = 3,
     SIM_SLOTS = 1280,    /* CUDA processes alive at once */
     SIM_RECORDS = 4096,  /* processes remembered, dead or alive */
     SIM_OBJECTS = 8192,  /* shared allocations and outside holdings, for each card */
@@ -115,10 +115,10 @@ struct sim_sample {
 
 struct sim_card {
     /* Bytes, under 16 bits of the owner's serial: a late reaper cannot wipe the next owner's. */
-    _Alignas(64) _Atomic uint64_t held[SIM_SLOTS];
+    _Atomic uint64_t held[SIM_SLOTS];
     _Atomic uint64_t ticket; /* counts claims, so that two at once notice each other */
     _Atomic uint32_t objects_used;
-    _Alignas(64) _Atomic uint64_t head; /* names the lane and the plan that are current */
+    _Atomic uint64_t head; /* names the lane and the plan that are current */
     _Atomic int64_t next_roll_call;
     struct sim_sample samples[SIM_SAMPLES];
     struct sim_segment segments[SIM_SEGMENTS];

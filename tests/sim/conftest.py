@@ -8,6 +8,7 @@ import textwrap
 from pathlib import Path
 
 import pytest
+
 from hamipy.sim import Simulator
 
 HERE = Path(__file__).parent
@@ -20,11 +21,11 @@ class Machine:
         self.sim = Simulator(directory, **settings)
         self.children = []
 
-    def start(self, function, *arguments, env=None, prefix=()):
+    def start(self, function, *arguments, env=None, prefix=(), packages=()):
         """Run a function, which sees only the names in driver.py, in a new process."""
         source = textwrap.dedent(inspect.getsource(function))
         program = f"from driver import *\n{source}\n{function.__name__}(*{arguments!r})"
-        path = os.pathsep.join([str(HERE), str(HERE.parent.parent)])
+        path = os.pathsep.join(map(str, [*packages, HERE, HERE.parent.parent]))
         child = subprocess.Popen(
             [*prefix, sys.executable, "-c", program],
             env=os.environ | self.sim.env | {"PYTHONPATH": path} | (env or {}),

@@ -7,6 +7,7 @@ import threading
 import time
 
 from cuda.bindings import driver as api
+
 from hamipy.sim import Simulator
 
 MIB = 2**20

@@ -9,6 +9,7 @@ import time
 from pathlib import Path
 
 import pytest
+
 from hamipy.sim import Settings, Simulator, SimulatorError
 
 MIB = 2**20
