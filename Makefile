@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 C_FILES = $(shell find csrc tests benchmarks examples -name '*.[ch]')
 TIDY_FILES ?= $(shell find csrc -name '*.c' -not -path 'csrc/compat/*')
 
-.PHONY: build test lint lint-python lint-c format clean
+.PHONY: build demo test lint lint-python lint-c format clean
 
 build: $(VENV)/.test
 	@$(BIN)/python build_ext.py
@@ -19,6 +19,10 @@ $(VENV)/.test: pyproject.toml | $(BIN)/python
 $(VENV)/.lint: $(VENV)/.test
 	$(BIN)/python -m pip install -q --disable-pip-version-check -e '.[test,lint]'
 	@touch $@
+
+demo: build
+	@sim=$$($(BIN)/hamipy smi -L >/dev/null 2>&1 || echo --sim); set -ex; \
+	$(BIN)/hamipy run $$sim --memory 2000m --cores 30 -- $(BIN)/python examples/fill_memory.py --smi
 
 test: build
 	$(BIN)/python -m pytest -n 2 $(ARGS)

@@ -19,6 +19,8 @@ from hamipy.errors import HamipyError
 _GLIBC_VERSIONS = (b"GLIBC_2.34", b"GLIBC_2.2.5", b"GLIBC_2.17")
 _FUNCTION_NOT_FOUND = 13
 _CHILD_SECONDS = 60
+_PROCESSES_MAX = 2048
+_NOT_AVAILABLE = 2**64 - 1
 
 
 class NvmlError(HamipyError):
@@ -42,6 +44,8 @@ class CardInfo(NamedTuple):
     driver_version: str = ""
     cuda_version: int | None = None
     """As 12090 for 12.9."""
+    processes: tuple[tuple[int, int | None], ...] = ()
+    """Each compute process's pid, which may be the host's, and its memory."""
 
     @property
     def simulated(self) -> bool:
@@ -55,19 +59,38 @@ class _Memory(ctypes.Structure):
     )
 
 
+class _Process(ctypes.Structure):
+    _fields_ = (("pid", c_uint), ("used", c_ulonglong), ("instance", c_uint * 2))
+
+
+@cache
+def _dlsym() -> Any:
+    """libc's own."""
+    loader = ctypes.CDLL("libdl.so.2")
+    loader.dlvsym.restype, loader.dlvsym.argtypes = c_void_p, (c_void_p, c_char_p, c_char_p)
+    found = (loader.dlvsym(loader._handle, b"dlsym", version) for version in _GLIBC_VERSIONS)
+    return ctypes.CFUNCTYPE(c_void_p, c_void_p, c_char_p)(next(filter(None, found)))
+
+
+def loaded_enforcer() -> str | None:
+    """The path of the library that stands in front of the driver in this process, if any."""
+    address = _dlsym()(None, b"cuMemAlloc_v2")
+    info = (c_char_p * 4)()  # a Dl_info, which starts with the file's name
+    if not address or not ctypes.CDLL("libdl.so.2").dladdr(c_void_p(address), info):
+        return None
+    path = os.fsdecode(info[0] or b"")
+    return None if os.path.basename(path).startswith("libcuda.so") else path
+
+
 class _Nvml:
     def __init__(self) -> None:
         try:
             self._handle = ctypes.CDLL("libnvidia-ml.so.1")._handle
         except OSError as error:
             raise NvmlError(f"no NVIDIA driver was found ({error})") from error
-        loader = ctypes.CDLL("libdl.so.2")
-        loader.dlvsym.restype, loader.dlvsym.argtypes = c_void_p, (c_void_p, c_char_p, c_char_p)
-        found = (loader.dlvsym(loader._handle, b"dlsym", version) for version in _GLIBC_VERSIONS)
-        self._dlsym = ctypes.CFUNCTYPE(c_void_p, c_void_p, c_char_p)(next(filter(None, found)))
 
     def call(self, name: str, *arguments: Any) -> int:
-        address = self._dlsym(self._handle, name.encode())
+        address = _dlsym()(self._handle, name.encode())
         return int(ctypes.CFUNCTYPE(c_int)(address)(*arguments)) if address else _FUNCTION_NOT_FOUND
 
     def number(self, name: str, *arguments: Any) -> int | None:
@@ -91,6 +114,13 @@ class _Nvml:
             return old[0], old[2], old[1], 0
         return None, None, None, None
 
+    def processes(self, device: c_void_p) -> tuple[tuple[int, int | None], ...]:
+        entries, count = (_Process * _PROCESSES_MAX)(), c_uint(_PROCESSES_MAX)
+        if self.call("nvmlDeviceGetComputeRunningProcesses_v3", device, byref(count), entries):
+            return ()
+        listed = entries[: count.value]
+        return tuple((one.pid, None if one.used == _NOT_AVAILABLE else one.used) for one in listed)
+
     def card(self, index: int) -> CardInfo | None:
         device = c_void_p()
         if self.call("nvmlDeviceGetHandleByIndex_v2", index, byref(device)):
@@ -107,6 +137,7 @@ class _Nvml:
             temperature=self.number("nvmlDeviceGetTemperature", device, 0),
             driver_version=self.text("nvmlSystemGetDriverVersion"),
             cuda_version=self.number("nvmlSystemGetCudaDriverVersion_v2"),
+            processes=self.processes(device),
         )
 
 

@@ -11,6 +11,9 @@ from hamipy.errors import HamipyError
 
 # The summaries stand here so that `hamipy --help` imports no command.
 COMMANDS = {
+    "run": "Run a command in a slice of its own.",
+    "smi": "Show the slice as nvidia-smi would.",
+    "docker-args": "Print the options that put a container in a slice.",
     "path": "Print where the library or the simulated driver is.",
 }
 

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 from hamipy import paths
 from hamipy.errors import HamipyError
 from hamipy.nvml import CardInfo, NvmlError, find_card, list_cards
+from hamipy.slice import container
 from hamipy.slice.cache import read_cache
 from hamipy.slice.config import (
     LimitError,
@@ -34,6 +35,7 @@ from hamipy.slice.environment import (
 )
 from hamipy.slice.model import Snapshot
 from hamipy.slice.registry import CACHE_NAME, Registration, SliceInfo, list_slices
+from hamipy.slice.usage import Usage, measure
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -69,6 +71,7 @@ class Slice:
         base = os.environ if environment is None else environment
         devices = [devices] if isinstance(devices, str) else devices
         outer = _enclosing(base)
+        self._base, self._library = dict(base), library
         self.cards = _cards_needed(devices, base)
         """Every card of the machine, as it stood at the start."""
         uuids = _choose(devices, self.cards, outer)
@@ -127,16 +130,46 @@ class Slice:
         """The slice as it stands."""
         return read_cache(self.cache)
 
+    def usage(self) -> Usage:
+        """What the slice has used since its cache file was made."""
+        return measure(self.read(), self.cards, time.time() - self.info.started)
+
+    def keep_failures(self) -> None:
+        """If an allocation has failed, keep the file for `hamipy why`, in place of the last."""
+        with suppress(HamipyError, OSError):
+            if self.read().failures:
+                self._registration.keep(simulated=any(card.simulated for card in self.cards))
+
+    def container_arguments(self) -> list[str]:
+        """The options of `docker run` that put a container in this slice."""
+        if self._library is None:
+            return []
+        self.cache.touch()  # a foreign library has not made it yet
+        return container.arguments(self.env, Path(self._library).absolute(), self.cache)
+
+    def prepare(self, command: Command) -> tuple[list[str], dict[str, str]]:
+        """The arguments and the environment that run `command` in the slice.
+
+        For `docker run` or `podman run` it is the container that is put there, not the client.
+        """
+        words = [os.fspath(word) for word in command]
+        if (at := container.options_position(words)) is None:
+            return words, self.env
+        return [*words[:at], *self.container_arguments(), *words[at:]], self._base
+
     def popen(
         self, command: Command, *, env: Mapping[str, str] | None = None, **options: Any
     ) -> subprocess.Popen[Any]:
         """`subprocess.Popen` in the slice. `env` adds variables; the slice's own outrank them."""
         added = {name: value for name, value in (env or {}).items() if not _is_fixed(name)}
-        merged = self.env | added
+        if isinstance(command, str | os.PathLike):
+            command = ["/bin/sh", "-c", command] if options.pop("shell", False) else [command]
+        words, own = self.prepare(command)
+        merged = own | added
         for name in ("LD_PRELOAD", "LD_LIBRARY_PATH"):
-            if name in added and name in self.env:
-                merged[name] = f"{self.env[name]}:{added[name]}".rstrip(":")
-        return subprocess.Popen(command, env=merged, **options)
+            if name in added and name in own:
+                merged[name] = f"{own[name]}:{added[name]}".rstrip(":")
+        return subprocess.Popen(words, env=merged, **options)
 
 
 def is_our_library(library: str | os.PathLike[str]) -> bool:

@@ -71,11 +71,16 @@ def make_folder(home: Path, *names: str) -> Path:
     return folder
 
 
+def kept_cache(home: Path, *, simulated: bool) -> Path:
+    """The file of this user's last run in which an allocation failed."""
+    return home / "failed" / f"{os.geteuid()}{'-simulated' if simulated else ''}.cache"
+
+
 class Registration:
     """One slice's folder, and the lock that keeps it alive."""
 
     def __init__(self, home: Path) -> None:
-        self.id = os.urandom(6).hex()
+        self.home, self.id = home, os.urandom(6).hex()
         self.folder = make_folder(home, "slices", self.id)
         self._record = (self.folder / _RECORD_NAME).open("xb", buffering=0)
         os.fchmod(self._record.fileno(), 0o644)
@@ -86,6 +91,12 @@ class Registration:
         if len(record) > _RECORD_MAX:
             raise HamipyError(f"a slice's labels must fit in {_RECORD_MAX // 1024} KiB")
         self._record.write(record)
+
+    def keep(self, *, simulated: bool) -> None:
+        kept = kept_cache(self.home, simulated=simulated)
+        make_folder(self.home, kept.parent.name)
+        os.link(self.folder / CACHE_NAME, self.folder / "kept")
+        os.replace(self.folder / "kept", kept)
 
     def close(self) -> None:
         """Give the slice up. While processes still use it, its folder is left for a later sweep."""

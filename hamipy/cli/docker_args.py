@@ -1,0 +1,38 @@
+import json
+import shlex
+from pathlib import Path
+
+import click
+
+from hamipy import paths
+from hamipy.cli import options
+from hamipy.slice import container
+from hamipy.slice.launch import Slice
+
+
+@click.command("docker-args")
+@options.memory
+@options.cores
+@options.devices
+@click.option("--cache", type=options.FILE, help="Keep the slice in this file on the host.")
+@options.sim
+@options.as_json
+def command(
+    memory: int, cores: int, devices: tuple[str, ...], cache: Path | None, sim: bool, as_json: bool
+) -> None:
+    """Print the mounts and variables that put a Docker or Podman container in a slice.
+
+    \b
+    limits=$(hamipy docker-args --memory 2000m --cores 30) &&
+    docker run --gpus all $limits IMAGE
+
+    Each container has a slice of its own, unless they share a --cache.
+    """
+    with Slice(memory, cores, devices, cache, environment=options.environment_for(sim)) as made:
+        words = container.arguments(made.env, paths.library(), made.cache if cache else None)
+    if as_json:
+        click.echo(json.dumps(words))
+        return
+    click.echo(shlex.join(words))
+    if shlex.join(words) != " ".join(words):
+        click.echo("hamipy: a path needed quotes, so pass these through `eval`", err=True)

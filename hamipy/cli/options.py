@@ -1,0 +1,88 @@
+"""Options that several commands share."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from hamipy.slice import parse_cores, parse_size
+
+if TYPE_CHECKING:
+    from hamipy.views.model import NodeView, SliceView
+
+
+def _parsed(parse: Callable[[str, str], int]) -> Callable[..., int]:
+    def callback(context: click.Context, option: click.Parameter, value: str | None) -> int:
+        return 0 if value is None or context.resilient_parsing else parse(value, option.opts[0])
+
+    return callback
+
+
+def split_lists(_context: Any, _option: Any, values: Iterable[str]) -> tuple[str, ...]:
+    return tuple(part.strip() for value in values for part in value.split(","))
+
+
+def environment_for(sim: bool) -> Mapping[str, str]:
+    if not sim:
+        return os.environ
+    from hamipy.slice.environment import sim_environment
+
+    return sim_environment()
+
+
+FILE = click.Path(dir_okay=False, path_type=Path)
+
+memory = click.option(
+    "--memory", metavar="SIZE", callback=_parsed(parse_size), help="On each card: 2000m, 1.5g."
+)
+cores = click.option(
+    "--cores", metavar="N", callback=_parsed(parse_cores), help="Percent of each card's time."
+)
+devices = click.option(
+    "--device",
+    "devices",
+    metavar="ID",
+    multiple=True,
+    callback=split_lists,
+    help="A card's index, as nvidia-smi gives it, or its UUID. Default: every card.",
+)
+sim = click.option("--sim", is_flag=True, help="Use the simulated driver.")
+as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+read_cache = click.option("--cache", type=FILE, help="Another slice's cache file, in any layout.")
+node = click.option("--node", is_flag=True, help="Every slice on the machine, by card.")
+roots = click.option(
+    "--root",
+    "roots",
+    multiple=True,
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    help="Where --node looks. Default: the device plugins' folders and HAMIPY_HOME.",
+)
+ids = click.option(
+    "-i",
+    "--id",
+    "ids",
+    metavar="ID",
+    multiple=True,
+    callback=split_lists,
+    help="Only these cards: indices, UUIDs or bus ids.",
+)
+
+
+def viewer(
+    cache: Path | None, node: bool, roots: Sequence[Path], ids: Sequence[str], sim: bool
+) -> Callable[[], SliceView | NodeView]:
+    """What reads the view that these options choose."""
+    environment = environment_for(sim)
+    if not (node or roots):
+        from hamipy.views.gather import view_slice
+
+        return lambda: view_slice(environment, cache, ids)
+    if cache:
+        raise click.UsageError("--cache names one slice, so it cannot go with --node")
+    from hamipy.views.node import view_node
+
+    return lambda: view_node(environment, roots, ids)

@@ -1,0 +1,57 @@
+import shlex
+from pathlib import Path
+
+import click
+
+from hamipy.cli import options
+from hamipy.slice.foreground import Foreground, exit_like
+from hamipy.slice.launch import Slice
+from hamipy.views.report import render_report
+from hamipy.views.text import SMALLEST_CONTEXT, size
+
+
+@click.command("run", context_settings={"allow_interspersed_args": False})
+@options.memory
+@options.cores
+@options.devices
+@click.option("--cache", type=options.FILE, help="Keep the slice in this file, or join its slice.")
+@options.sim
+@click.option("--report", is_flag=True, help="End with what was used, and what would be enough.")
+@click.argument("words", metavar="-- COMMAND...", nargs=-1, required=True)
+def command(
+    memory: int,
+    cores: int,
+    devices: tuple[str, ...],
+    cache: Path | None,
+    sim: bool,
+    report: bool,
+    words: tuple[str, ...],
+) -> None:
+    """Run COMMAND in a slice of its own, and end as it ends.
+
+    If COMMAND is `docker run` or `podman run`, the container is put in the slice.
+    """
+    foreground = Foreground()
+    environment = options.environment_for(sim)
+    labels = {"command": shlex.join(words)[:200]}
+    with Slice(memory, cores, devices, cache, environment=environment, labels=labels) as made:
+        _warn(made, memory, devices)
+        status = foreground.run(made, words)
+        made.keep_failures()
+        if report:
+            _say(render_report(made.usage()))
+    exit_like(status)
+
+
+def _say(text: str) -> None:
+    click.echo(text, err=True)
+
+
+def _warn(made: Slice, memory: int, devices: tuple[str, ...]) -> None:
+    if not made.cards and not devices:
+        _say("hamipy: NVML finds no GPU here; --sim gives a simulated one")
+    if 0 < memory < SMALLEST_CONTEXT:
+        _say(f"hamipy: no CUDA context fits in {size(memory)}; sizes take a unit, as in 2000m")
+    for card in made.cards:
+        if card.uuid in made.info.cards and card.total and memory > card.total:
+            _say(f"hamipy: card {card.index} has only {size(card.total)}, less than the limit")

@@ -1,0 +1,227 @@
+"""Putting a slice's view together from its files, its variables and NVML."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from hamipy.nvml import CardInfo, NvmlError, find_card, list_cards, loaded_enforcer
+from hamipy.slice import CacheError, Card, SliceConfig, Snapshot, load_config, read_cache
+from hamipy.slice.model import Policy
+from hamipy.views.model import CardView, ProcessView, SliceView, Throttle
+from hamipy.views.text import size
+
+_RECENT_SECONDS = 1.5
+
+
+class _Level(NamedTuple):
+    config: SliceConfig
+    snapshot: Snapshot | None
+
+
+def cards_or_none(environment: Mapping[str, str]) -> list[CardInfo]:
+    try:
+        return list_cards(environment)
+    except NvmlError:
+        return []
+
+
+def _command_line(pid: int) -> list[str]:
+    import psutil
+
+    try:
+        return psutil.Process(pid).cmdline() if pid > 0 else []
+    except psutil.Error:
+        return []
+
+
+def _own_namespace() -> int:
+    with suppress(OSError):
+        return os.stat("/proc/self/ns/pid").st_ino
+    return -1
+
+
+def _process(pid: int, name: str, near: bool, used: int | None, busy: int | None) -> ProcessView:
+    words = _command_line(pid) if near else []
+    name = words[0] if words else name or "N/A"
+    return ProcessView(pid, name, " ".join(words)[:500] or name, used, busy)
+
+
+def _processes(snapshot: Snapshot, card: Card, *, own: bool) -> tuple[ProcessView, ...]:
+    # HAMi-core's files don't say whose pids they hold; those in our own slice's are ours.
+    near = (_own_namespace(), 0) if own else (_own_namespace(),)
+    return tuple(
+        _process(one.pid, one.name, one.pid_namespace in near, use.total, use.utilization)
+        for one in snapshot.processes
+        for use in one.uses
+        if use.card == card.index
+    )
+
+
+def _throttle(snapshot: Snapshot, card: Card, policy: Policy) -> tuple[Throttle, str]:
+    cap = f"{card.cores}%" + (f", lent up to {card.cores_lent}%" if card.cores_lent else "")
+    if snapshot.blocked:
+        return "paused", "launches wait for a slice of higher priority"
+    if not card.cores:
+        return "no cap", ""
+    if policy == "disable":
+        return "cap off", "GPU_CORE_UTILIZATION_POLICY is disable"
+    if policy == "default" and not snapshot.switch_on:
+        return "cap lifted", "the node's monitor sees no rival on the card"
+    if snapshot.format != "hamipy":
+        return "unknown", "HAMi-core does not record when it throttles"
+    if card.throttled_at and time.monotonic() - card.throttled_at < _RECENT_SECONDS:
+        return "throttled", f"it wants more GPU time than its cap of {cap}"
+    return "under cap", f"no launch is waiting for the cap of {cap}"
+
+
+def _blank(info: CardInfo, limit: int, cores: int, used: int = 0) -> CardView:
+    total = min(filter(None, (limit, info.total)), default=None)
+    free = None if total is None else max(total - used, 0)
+    if not limit:
+        free = info.free
+    return CardView(info, total, used, free, utilization=0, limit=limit, cores=cores)
+
+
+def view_card(
+    snapshot: Snapshot, card: Card, info: CardInfo | None, config: SliceConfig | None = None
+) -> CardView:
+    """`config` is given for the slice that we are in."""
+    view = _blank(info or CardInfo(card.index, card.uuid, ""), card.limit, card.cores, card.used)
+    view.utilization, view.by_kind, view.estimated = card.utilization, card.by_kind, card.estimated
+    view.grace, view.cores_lent = card.grace, card.cores_lent
+    view.processes = _processes(snapshot, card, own=config is not None)
+    policy = config.policy if config and snapshot.format != "hamipy" else snapshot.policy
+    view.throttle, view.throttle_reason = _throttle(snapshot, card, policy)
+    if snapshot.format == "hamipy":
+        view.peak, view.refusals = card.peak, card.refusals
+        view.gpu_seconds, view.throttled_seconds = card.busy_seconds, card.throttled_seconds
+        view.failures = tuple(one for one in snapshot.failures if one.card == card.index)
+    return view
+
+
+def _whole_card(info: CardInfo) -> CardView:
+    processes = tuple(_process(pid, "", True, used, None) for pid, used in info.processes)
+    return CardView(info, info.total, info.used, info.free, info.utilization, processes=processes)
+
+
+def _notes(snapshot: Snapshot | None, cards: Sequence[CardView]) -> list[str]:
+    notes = []
+    if any(card.estimated for card in cards):
+        notes.append("~ marks an estimate: NVML cannot measure this slice's processes.")
+    if snapshot and snapshot.format != "hamipy":
+        notes.append(f"HAMi-core's file ({snapshot.format}): killed processes may still count.")
+    if snapshot and any(process.meter_failed for process in snapshot.processes):
+        notes.append("A process's GPU time cannot be measured, so it is throttled on an estimate.")
+    return notes
+
+
+def view_snapshot(cache: Path, snapshot: Snapshot, infos: Sequence[CardInfo]) -> SliceView:
+    """A slice that we are not in."""
+    known = {info.uuid: info for info in infos}
+    usable = (card for card in snapshot.cards if not card.denied)
+    cards = [view_card(snapshot, card, known.get(card.uuid)) for card in usable]
+    simulated = any(card.info.simulated for card in cards)
+    return SliceView(cache, snapshot.format, cards, simulated, notes=_notes(snapshot, cards))
+
+
+def _read_level(config: SliceConfig, notes: list[str]) -> _Level:
+    try:
+        return _Level(config, read_cache(config.cache))
+    except CacheError as error:
+        with suppress(FileNotFoundError, NotADirectoryError, PermissionError):
+            if config.cache.lstat().st_size:  # otherwise no process has used the GPU yet
+                notes.append(f"Use is unknown: {error}.")
+        return _Level(config, None)
+
+
+def _level_card(level: _Level, info: CardInfo, notes: list[str]) -> CardView | None:
+    """The card as one slice of the chain has it, or None if that slice refuses it."""
+    config, snapshot = level
+    # A MIG instance is listed under a UUID of its own, which NVML's cards don't carry.
+    listed = info.uuid in config.devices or any(name[:3] == "MIG" for name in config.devices)
+    if config.exclusive and not listed:
+        return None
+    memory, cores = config.limits_for(info.uuid, info.index)
+    entries = snapshot.cards if snapshot else ()
+    card = next((card for card in entries if card.uuid == info.uuid), None) or next(
+        (card for card in entries if card.index == info.index and card.uuid[:3] == "MIG"), None
+    )
+    if not snapshot or not card:
+        view = _blank(info, memory or 0, (cores or 0) % 100)
+        view.throttle = "under cap" if view.cores else "no cap"
+        return view
+    if memory and memory != card.limit:
+        notes.append(
+            f"The variables state {size(memory)} for card {info.index}, unlike the cache file: "
+            "the slice was resized, or takes them up when it next starts from idle."
+        )
+    return None if card.denied else view_card(snapshot, card, info, config)
+
+
+def _tighten(view: CardView, outer: CardView, notes: list[str]) -> None:
+    binds = False
+    if outer.limit and outer.free is not None:
+        binds = view.free is None or outer.free < view.free
+        view.limit = min(view.limit or outer.limit, outer.limit)
+        view.total = min(filter(None, (view.total, outer.total)))
+        if binds:  # what the enclosing slice's other processes hold counts as used, as in NVML
+            view.free, view.used = outer.free, max(view.total - outer.free, view.used or 0)
+    tighter = outer.throttle not in ("cap off", "cap lifted") and outer.cores
+    if tighter and outer.cores < (view.cores or 100):
+        view.cores, view.cores_lent, binds = outer.cores, outer.cores_lent, True
+        view.throttle, view.throttle_reason = outer.throttle, outer.throttle_reason
+    if outer.throttle in ("paused", "throttled") and view.throttle != "paused":
+        view.throttle = outer.throttle
+        view.throttle_reason = f"in the enclosing slice, {outer.throttle_reason}"
+    if binds:
+        notes.append(f"On card {view.info.index} an enclosing slice leaves less than this one.")
+
+
+def _view_own(environment: Mapping[str, str]) -> SliceView:
+    notes: list[str] = []
+    configs = load_config(environment)
+    levels = [_read_level(config, notes) for config in configs]
+    config, snapshot = levels[0]
+    enforced = loaded_enforcer() is not None
+    try:
+        infos = list_cards(environment)
+    except NvmlError as error:
+        if not (snapshot and snapshot.cards and (config.is_slice or enforced)):
+            raise NvmlError(f"{error}; --sim uses the simulated one") from error
+        infos = [CardInfo(card.index, card.uuid, "") for card in snapshot.cards]
+    simulated = any(info.simulated for info in infos) or "HAMIPY_SIM_STATE" in environment
+    if not config.is_slice and not (enforced and snapshot):
+        note = "Not in a slice: these are the whole cards. --node lists the machine's slices."
+        return SliceView(None, None, list(map(_whole_card, infos)), simulated, notes=[note])
+
+    cards = []
+    for info in infos:
+        chain = list(filter(None, (_level_card(level, info, notes) for level in levels)))
+        if len(chain) == len(levels):
+            for outer in chain[1:]:
+                _tighten(chain[0], outer, notes)
+            cards.append(chain[0])
+    if not enforced:
+        notes.append("No enforcer is loaded here, so nothing holds these limits: `hamipy doctor`.")
+    notes = list(dict.fromkeys(_notes(snapshot, cards) + notes))
+    layout = snapshot.format if snapshot else None
+    return SliceView(config.cache, layout, cards, simulated, nested=len(levels) > 1, notes=notes)
+
+
+def view_slice(
+    environment: Mapping[str, str], cache: Path | None = None, ids: Sequence[str] = ()
+) -> SliceView:
+    """The slice in `cache`, or else the one that we are in; only the cards `ids`, if any."""
+    if cache:
+        view = view_snapshot(cache, read_cache(cache.resolve()), cards_or_none(environment))
+    else:
+        view = _view_own(environment)
+    if ids:
+        by_card = {card.info: card for card in view.cards}
+        view.cards = [by_card[find_card(name, list(by_card))] for name in ids]
+    return view

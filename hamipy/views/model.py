@@ -1,0 +1,80 @@
+"""What the views show. Sizes are bytes, a limit of 0 is none, and None is not known."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from hamipy.nvml import CardInfo
+from hamipy.slice.model import Failure, Format, Kinds
+
+Throttle = Literal["no cap", "under cap", "throttled", "paused", "cap off", "cap lifted", "unknown"]
+
+
+@dataclass(frozen=True, slots=True)
+class ProcessView:
+    pid: int
+    name: str
+    command: str
+    """The whole command line, where this pid namespace can see it."""
+    used: int | None
+    utilization: int | None
+
+
+@dataclass(slots=True)
+class CardView:
+    """One slice's part of one card."""
+
+    info: CardInfo
+    """The whole card."""
+    total: int | None
+    """The tightest of the limit, the enclosing slices' limits and the card."""
+    used: int | None
+    free: int | None
+    utilization: int | None
+    limit: int = 0
+    grace: int = 0
+    by_kind: Kinds | None = None
+    estimated: bool = False
+    peak: int | None = None
+    refusals: int | None = None
+    cores: int = 0
+    cores_lent: int = 0
+    gpu_seconds: float | None = None
+    throttled_seconds: float | None = None
+    throttle: Throttle = "no cap"
+    throttle_reason: str = ""
+    processes: tuple[ProcessView, ...] = ()
+    failures: tuple[Failure, ...] = ()
+
+
+@dataclass(slots=True)
+class SliceView:
+    cache: Path | None
+    """None outside any slice, where the cards are whole."""
+    format: Format | None
+    cards: list[CardView]
+    simulated: bool
+    name: str = ""
+    nested: bool = False
+    notes: list[str] = field(default_factory=list)
+
+
+@dataclass(slots=True)
+class NodeCard:
+    info: CardInfo
+    tenants: list[tuple[SliceView, CardView]]
+
+    @property
+    def granted(self) -> tuple[int, int]:
+        """The sums of the memory and the core limits. A nested slice is part of its outer one."""
+        cards = [card for view, card in self.tenants if not view.nested]
+        return sum(card.limit for card in cards), sum(card.cores for card in cards)
+
+
+@dataclass(slots=True)
+class NodeView:
+    cards: list[NodeCard]
+    simulated: bool
+    notes: list[str]

@@ -1,0 +1,179 @@
+import json
+import re
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from hamipy.slice import CacheFile
+from tests.coordinator.files import LAYOUTS, HamiFile, OurFile
+from tests.support import MIB, U64, OutOfMemory
+from tests.support.commands import HAMIPY, hamipy, host, inside
+
+PLAIN = "--format=csv,noheader,nounits"
+MEMORY = ("smi", "--query-gpu=memory.total,memory.used,memory.free", PLAIN)
+BY_NVML = """
+    import pynvml as n
+    n.nvmlInit()
+    m = n.nvmlDeviceGetMemoryInfo(n.nvmlDeviceGetHandleByIndex(0))
+    print(m.total >> 20, m.used >> 20, m.free >> 20, sep=", ")
+"""
+TABLE = """\
++-----------------------------------------------------------------------------+
+| hamipy smi (simulated)       Driver Version: 620.00.00   CUDA Version: 13.5 |
+|------------------------------+-----------------------+----------------------|
+| GPU  Name                    |          Memory-Usage |       GPU-Util / Cap |
+|      Bus-Id                  |         Peak  Refused |  GPU-Time  Throttled |
+|==============================+=======================+======================|
+|   0  Simulated GPU (hamipy)  |     1256MiB / 2000MiB |            29% / 30% |
+|      00000000:01:00.0        |      1900MiB        2 |     12.5s     3.0min |
++------------------------------+-----------------------+----------------------+
+
++-----------------------------------------------------------------------------+
+| Processes:                                                                  |
+| GPU       PID  Process name                           GPU-Util   GPU Memory |
+|=============================================================================|
+|   0        41  N/A                                         29%      1256MiB |
++-----------------------------------------------------------------------------+
+Simulated driver: these are not a real card's figures.
+"""
+
+
+def test_the_table(lab):
+    file = OurFile(lab.folder / "a.cache", cores=30, cards=[lab.sim.truth().cards[0].uuid])
+    file.set_card(peak=1900 * MIB, refusals=2, busy_ns=12_500_000_000, throttled_ns=180 * 10**9)
+    with open(file.join(41, 256 * MIB, 1000 * MIB, busy=29)):
+        assert hamipy(host(lab), "smi", "--cache", file.path) == TABLE
+
+
+def test_a_slice_shows_its_own_live_processes_and_agrees_with_nvml(lab):
+    pod = lab.pod("2000m", cores=30)
+    assert hamipy(pod, *MEMORY) == "2000, 0, 2000\n"
+    worker, killed, _neighbour = pod.worker(), pod.worker(), lab.pod("1g").worker()
+    killed.kill()
+    worker.cuMemAlloc_v2(U64, 500 * MIB)
+    with pytest.raises(OutOfMemory):
+        worker.cuMemAlloc_v2(U64, 2000 * MIB)
+    assert hamipy(pod, *MEMORY) == pod.python(BY_NVML) == "2000, 756, 1244\n"
+    apps = hamipy(pod, "smi", "--query-compute-apps=pid,used_memory", "--format=csv")
+    assert apps == f"pid, used_gpu_memory [MiB]\n{worker.pid}, 756 MiB\n"
+    view = json.loads(hamipy(pod, "smi", "--json"))
+    memory = view["cards"][0]["memory"]
+    assert (view["simulated"], view["notes"], memory["refusals"]) == (True, [], 1)
+    assert memory["by_kind"]["allocations"] == 500 * MIB
+
+
+def test_a_nested_slice_shows_the_tighter_limits(lab):
+    pod = lab.pod("2000m", cores=20)
+    pod.worker().cuMemAlloc_v2(U64, 500 * MIB)
+    made, inner = inside(pod, "4g", 50)
+    with made:
+        inner.worker()
+        assert hamipy(inner, *MEMORY) == inner.python(BY_NVML)
+        table = hamipy(inner, "smi")
+    assert "/ 2000MiB" in table
+    assert "/ 20%" in table
+    assert "enclosing slice" in table
+
+
+def test_it_says_when_use_is_an_estimate(lab):
+    pod = lab.pod("2000m")
+    pod.worker(nvml="unsupported")
+    table = hamipy(pod, "smi", nvml="unsupported")
+    assert re.search(r"~\d+MiB / 2000MiB", table)
+    assert "marks an estimate" in table
+
+
+def test_it_says_when_nothing_holds_the_limit(lab):
+    assert "nothing holds these limits" in hamipy(lab.pod("2000m", LD_PRELOAD=None), "smi")
+
+
+def test_outside_a_slice_the_cards_are_whole(lab):
+    cards = lab.machine(cards=(8192, 4096)).truth().cards
+    worker = lab.bare().worker(device=1)
+    assert hamipy(host(lab), *MEMORY, "-i", "1,0") == "4096, 256, 3840\n8192, 0, 8192\n"
+    assert hamipy(host(lab), "smi", "--query-compute-apps=pid", PLAIN) == f"{worker.pid}\n"
+    listed = hamipy(host(lab), "smi", "-L", f"--id={cards[1].uuid}")
+    assert listed == f"GPU 1: Simulated GPU (hamipy) (UUID: {cards[1].uuid})\n"
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_hami_cores_files_are_read_with_no_driver(lab, layout):
+    file = HamiFile(lab.folder / "a.cache", layout, mib=3000, cores=40)
+    file.fill_hami_slot(0, 7, 300 * MIB, 700 * MIB, busy=35)
+    table = hamipy(host(lab), "smi", "--cache", file.path, nvml="absent")
+    assert "1000MiB / 3000MiB |            35% / 40%" in table
+    assert "HAMi-core's file" in table
+
+
+def test_a_tenants_text_stays_text(lab):
+    file = HamiFile(lab.folder / "a.cache", cards=["\x1b[2J\n,x"])
+    assert "?[2J?,x" in hamipy(host(lab), "smi", "--cache", file.path)
+    query = ("smi", "--cache", file.path, "--query-gpu=uuid,name", PLAIN)
+    assert hamipy(host(lab), *query) == "?[2J??x, [N/A]\n"
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["--query-gpu=memory.usde"], "no field 'memory.usde'"),
+        (["--query-gpu=name", "--format=xml"], "must be csv"),
+        (["-i", "3"], "no card '3'"),
+        (["--cache", __file__], "cache file"),
+    ],
+)
+def test_bad_input_is_one_line(lab, words, message):
+    (line,) = hamipy(host(lab), "smi", *words, status=2).splitlines()
+    assert message in line
+
+
+def test_a_loop_has_one_header_follows_the_slice_and_ends_on_ctrl_c(lab):
+    pod = lab.pod("2000m")
+    pod.worker()
+    command = [*HAMIPY, "smi", "--query-gpu=memory.total", "--format=csv", "-lms", "20"]
+    child = subprocess.Popen(
+        command,
+        env=pod.environment(),
+        stdout=subprocess.PIPE,
+        text=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    )
+    lab.children.append(child)
+    assert child.stdout.readline() == "memory.total [MiB]\n"
+    with CacheFile(pod.cache, write=True) as file:
+        file.resize(0, memory=3000 * MIB)
+    assert set(iter(child.stdout.readline, "3000 MiB\n")) <= {"2000 MiB\n"}
+    child.send_signal(signal.SIGINT)
+    assert child.wait() == 0
+
+
+def test_it_loads_no_cuda_and_nothing_slow(lab):
+    result = lab.pod("1g").run(sys.executable, "-X", "importtime", "-m", "hamipy", "smi")
+    assert "/ 1024MiB" in result.stdout
+    assert not re.search(r"\| +(cuda|rich|yaml|pynvml)\b", result.stderr)
+    assert not any(name.startswith("cu") for name, n in lab.sim.truth().calls.items() if n)
+
+
+def test_the_node_view_has_every_slice_by_card(lab):
+    first, second = (card.uuid for card in lab.machine(cards=(8192, 4096)).truth().cards)
+    root = lab.folder / "vgpu"
+    theirs = HamiFile(root / "containers/0123456789_web/a.cache", mib=3000, cards=[second])
+    theirs.fill_hami_slot(0, 7, 300 * MIB, 700 * MIB)
+    (root / "containers/bad_one").mkdir()
+    (root / "containers/bad_one/a.cache").write_text("garbage" * 9)
+    outer, pod = inside(host(lab), "2g", 30, devices=[1], cache=lab.folder / "elsewhere")
+    inner, nested = inside(pod, "1g", labels={"command": "/bin/job 1"})
+    nested.worker()
+    roots = ("--root", root, "--root", lab.folder / "home")
+    with outer, inner:
+        view = json.loads(hamipy(host(lab), "smi", "--node", "--json", *roots))
+        table = hamipy(host(lab), "smi", "--node", *roots)
+    assert [(card["uuid"], len(card["slices"])) for card in view["cards"]] == [
+        (first, 0),
+        (second, 3),
+    ]
+    assert "3 slices; caps add up to 30%, limits to 5048MiB, more than it has" in table
+    assert re.search(r"\| 01234567/web +1000MiB / 3000MiB", table)
+    assert re.search(r"\| \+ run \w+ job 1 +256MiB / 1024MiB", table)
+    assert "bad_one" in table
