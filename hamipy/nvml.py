@@ -46,6 +46,7 @@ class CardInfo(NamedTuple):
     """As 12090 for 12.9."""
     processes: tuple[tuple[int, int | None], ...] = ()
     """Each compute process's pid, which may be the host's, and its memory."""
+    memory_utilization: int | None = None
 
     @property
     def simulated(self) -> bool:
@@ -93,10 +94,10 @@ class _Nvml:
         address = _dlsym()(self._handle, name.encode())
         return int(ctypes.CFUNCTYPE(c_int)(address)(*arguments)) if address else _FUNCTION_NOT_FOUND
 
-    def number(self, name: str, *arguments: Any) -> int | None:
-        """The first word of the answer, which may be a small structure."""
+    def number(self, name: str, *arguments: Any, word: int = 0) -> int | None:
+        """One word of the answer, which may be a small structure."""
         words = (c_uint * 2)()
-        return None if self.call(name, *arguments, words) else int(words[0])
+        return None if self.call(name, *arguments, words) else int(words[word])
 
     def text(self, name: str, *arguments: Any) -> str:
         buffer = ctypes.create_string_buffer(96)
@@ -138,6 +139,7 @@ class _Nvml:
             driver_version=self.text("nvmlSystemGetDriverVersion"),
             cuda_version=self.number("nvmlSystemGetCudaDriverVersion_v2"),
             processes=self.processes(device),
+            memory_utilization=self.number("nvmlDeviceGetUtilizationRates", device, word=1),
         )
 
 

@@ -14,6 +14,9 @@ COMMANDS = {
     "run": "Run a command in a slice of its own.",
     "smi": "Show the slice as nvidia-smi would.",
     "docker-args": "Print the options that put a container in a slice.",
+    "set": "Resize a running slice.",
+    "coordinator": "Export a node's metrics, settle priority, and lend idle GPU time.",
+    "install": "Put the library where the device plugins mount HAMi-core from.",
     "path": "Print where the library or the simulated driver is.",
 }
 

@@ -10,13 +10,14 @@ import os
 import re
 import stat
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 from typing import Literal
 
 from hamipy import paths
+from hamipy.coordinator.record import read_record
 from hamipy.slice.cache import CacheError, CacheFile
 from hamipy.slice.model import Pulse, Snapshot
 
@@ -73,6 +74,9 @@ class Place:
     @property
     def path(self) -> Path:
         return self.shelf.path / self.name
+
+    def open(self) -> AbstractContextManager[int]:
+        return Shelf(self.shelf.root, f"{self.shelf.below}/{self.name}", self.kind).open()
 
     @property
     def kind(self) -> Kind:
@@ -146,8 +150,10 @@ def open_slice(place: Place, *, write: bool = False) -> CacheFile | None:
     if not _NAME.fullmatch(place.name):
         raise CacheError(f"the name of {str(place.path)!r} is not that of a slice")
     try:
-        with Shelf(place.shelf.root, f"{place.shelf.below}/{place.name}", place.kind).open() as fd:
+        with place.open() as fd:
             names = _cache_names(place, fd)
+            if not names and place.kind == "run":
+                return _open_recorded(fd, write)
             if len(names) > 1:
                 names.sort(key=lambda name: _last_use(place, name, fd), reverse=True)
             return _open_file(place, names[0], fd, write) if names else None
@@ -155,6 +161,15 @@ def open_slice(place: Place, *, write: bool = False) -> CacheFile | None:
         return None
     except OSError as error:
         raise CacheError(describe_refusal(place.path, error)) from error
+
+
+def enclosing_file(place: Place) -> tuple[int, int] | None:
+    """The device and inode of the slice that this `hamipy run` was started in."""
+    with suppress(OSError), place.open() as fd:
+        if record := read_record(fd):
+            status = os.stat(record.outer)
+            return status.st_dev, status.st_ino
+    return None
 
 
 def vet(file: CacheFile, reading: Pulse | Snapshot) -> None:
@@ -207,6 +222,19 @@ def _cache_names(place: Place, fd: int) -> list[str]:
     if len(names) > MAX_ENTRIES:
         raise CacheError(f"{str(place.path)!r} holds over {MAX_ENTRIES} files")
     return sorted(name for name in names if name.endswith(".cache"))
+
+
+def _open_recorded(folder: int, write: bool) -> CacheFile | None:
+    """The file of `hamipy run --cache`. A user's record cannot point root at another's file."""
+    record = read_record(folder)
+    if not record:
+        return None
+    _check_file(record.cache, os.lstat(record.cache))
+    file = CacheFile(record.cache, write=write)
+    if record.author not in (0, os.fstat(file.fd).st_uid):
+        file.close()
+        raise _refusal(record.cache, "it belongs to another user than its slice")
+    return file
 
 
 def _last_use(place: Place, name: str, fd: int) -> tuple[int, float]:

@@ -8,32 +8,12 @@ import struct
 import time
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
 
 from hamipy.slice import Snapshot, prepare_cache, read_cache
+from tests.support import MIB
+from tests.support.hami import LAYOUTS, new_file
 
-MIB = 1 << 20
 A, B = (f"GPU-{digit * 8}-0000-0000-0000-000000000000" for digit in "ab")
-
-
-class Layout(NamedTuple):
-    size: int
-    version: tuple[int, int]
-    devices: int
-    slots: int
-    slot_size: int
-    memory: int
-    sm_util: int
-    status: int
-    tail: int
-
-
-LAYOUTS = {
-    "hami-1.2": Layout(2008953, (1, 2), 56, 1856, 1960, 8, 1176, 1928, 2008896),
-    "hami-1.1": Layout(2008953, (1, 1), 56, 1856, 1960, 8, 1176, 1928, 2008896),
-    "hami-1.1-shifted": Layout(2008985, (1, 1), 88, 1888, 1960, 16, 1184, 1936, 2008928),
-    "hami-0": Layout(1197897, (0, 0), 48, 1848, 1168, 8, 792, 1160, 1197880),
-}
 EXTENSION = 2031616
 SLOTS = 2040448
 CARD_FIELDS = {
@@ -63,18 +43,18 @@ class File:
         return read_cache(self.path)
 
     def set_monitor_fields(self, *, recent_kernel: int, switch: int) -> None:
-        self.poke(self.layout.tail + 4, "ii", switch, recent_kernel)
+        self.poke(self.layout.proc_num + 4, "ii", switch, recent_kernel)
 
     def set_last_kernel(self, seconds: float) -> None:
-        self.poke(self.layout.tail + 16, "Q", int(seconds))
+        self.poke(self.layout.proc_num + 16, "Q", int(seconds))
 
     def fill_hami_slot(self, slot: int, pid: int, context: int, data: int, busy: int = 0) -> None:
-        start = self.layout.slots + slot * self.layout.slot_size
+        start = self.layout.procs + slot * self.layout.slot_size
         self.poke(start, "i", pid)
-        self.poke(start + self.layout.memory, "5Q", context, 0, data, 0, context + data)
-        self.poke(start + self.layout.sm_util, "Q", busy)
+        self.poke(start + self.layout.memory[0], "5Q", context, 0, data, 0, context + data)
+        self.poke(start + self.layout.sm_util[0], "Q", busy)
         self.poke(start + self.layout.status, "i", 1)
-        self.poke(self.layout.tail, "i", slot + 1)
+        self.poke(self.layout.proc_num, "i", slot + 1)
 
 
 class HamiFile(File):
@@ -92,19 +72,15 @@ class HamiFile(File):
     ) -> None:
         self.path, self.layout = path, LAYOUTS[layout]
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.touch()
-        os.truncate(path, self.layout.size)
-        uuids = b"".join(uuid.encode().ljust(96, b"\0") for uuid in cards)
-        limits = [mib * MIB] * 16 + [cores] * 16
-        self.poke(self.layout.devices, "Q1536s32Q", len(cards), uuids, *limits)
-        self.poke(self.layout.tail, "4i", 0, 1, 0, priority)
+        content = new_file(cards, mib * MIB, cores=cores, priority=priority, layout=self.layout)
+        path.write_bytes(content)
+        self.set_monitor_fields(recent_kernel=0, switch=1)
         if layout != "hami-0":
             self.set_last_kernel(time.time())
-        self.poke(0, "iII", 19920718, *self.layout.version)
 
     def launch(self) -> None:
         if self.read().recent_kernel >= 0:
-            self.poke(self.layout.tail + 8, "i", 2)
+            self.poke(self.layout.proc_num + 8, "i", 2)
 
 
 class OurFile(File):

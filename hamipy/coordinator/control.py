@@ -1,0 +1,176 @@
+"""One round of steering: from what the cache files say to what is written into them."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from hamipy.coordinator.feedback import CROWDED, Contender, Verdict, decide
+from hamipy.coordinator.grace import Grace
+from hamipy.coordinator.lending import UNBOUNDED, Claim, Demand, divide
+from hamipy.slice import CacheError, CacheFile
+from hamipy.slice.model import CardPulse, Pulse
+
+ACTIVE = 0.45
+"""Seconds for which a sign of work counts. Our library gives one every 0.1 s."""
+LINGER = 5.0
+"""HAMi-core gives a sign only when it launches, so its work may run on this long."""
+LEASE = 4.0
+GRACE_LEASE = 9.0
+"""Longer, to bridge a restart of the coordinator: losing it refuses memory."""
+RENEW_BEFORE = 0.6
+"""The part of a lease that is left when it is renewed."""
+
+
+@dataclass(slots=True)
+class _Slice:
+    """What is remembered of one cache file between rounds."""
+
+    file: CacheFile
+    pulse: Pulse
+    launched_at: float = -math.inf
+    stamped_at: float = -math.inf
+    demands: dict[int, Demand] = field(default_factory=dict)
+    caps: dict[int, int] = field(default_factory=dict)
+    leases: dict[tuple[str, int], tuple[object, float]] = field(default_factory=dict)
+
+    def is_due(self, key: tuple[str, int], value: object, now: float, seconds: float) -> bool:
+        """Whether a lease has to be written. A false `value` stands for no lease."""
+        if not value:
+            return self.leases.pop(key, None) is not None
+        held = self.leases.get(key)
+        if held and held[0] == value and now < held[1]:
+            return False
+        self.leases[key] = value, now + seconds * (1 - RENEW_BEFORE)
+        return True
+
+
+class _Bid(NamedTuple):
+    claim: Claim
+    bidder: _Slice
+    entry: int
+
+
+class Controller:
+    def __init__(self, *, lend: bool = False, grace: Grace | None = None) -> None:
+        self._lend, self._grace = lend, grace
+        self._slices: dict[CacheFile, _Slice] = {}
+
+    def steer(
+        self, pulses: Sequence[tuple[CacheFile, Pulse]], now: float
+    ) -> list[tuple[CacheFile, CacheError]]:
+        """Returns the files that could not be written."""
+        known = self._slices
+        self._slices = {file: known.get(file) or _Slice(file, pulse) for file, pulse in pulses}
+        slices = list(self._slices.values())
+        contenders = [_observe(self._slices[file], pulse, now) for file, pulse in pulses]
+        verdicts = decide(contenders)
+        if self._lend:
+            _lend(slices, contenders, verdicts, now)
+        failures = []
+        for one, verdict in zip(slices, verdicts, strict=True):
+            try:
+                if one.pulse.format == "hamipy":
+                    self._lease(one, verdict, now)
+                else:
+                    _write_as_monitor(one, verdict, now)
+            except CacheError as error:
+                failures.append((one.file, error))
+        return failures
+
+    def _lease(self, one: _Slice, verdict: Verdict, now: float) -> None:
+        file = one.file
+        # Left there by a monitor, these would outlast our leases.
+        _reset_monitor_fields(file, one.pulse)
+        if self._lend and not verdict.blocked:
+            verdict = CROWDED  # a lone slice gets the card as a loan, not by the switch
+        if one.is_due(("feedback", 0), verdict != CROWDED and verdict, now, LEASE):
+            seconds = 0 if verdict == CROWDED else LEASE
+            file.lease_feedback(
+                blocked=verdict.blocked, switch_on=verdict.switch_on, seconds=seconds
+            )
+        for card in one.pulse.cards:
+            cap = one.caps.get(card.entry, 0)
+            if self._lend and one.is_due(("cores", card.entry), cap, now, LEASE):
+                file.lease_cores(card.entry, cap, LEASE)
+            size = self._grace.above(card.limit) if self._grace else 0
+            if self._grace and one.is_due(("grace", card.entry), size, now, GRACE_LEASE):
+                file.lease_grace(card.entry, size, GRACE_LEASE)
+
+
+def release(file: CacheFile) -> None:
+    """Put a slice back on its own limits. Grace is left to run out."""
+    pulse = file.pulse()
+    _reset_monitor_fields(file, pulse)
+    if pulse.format == "hamipy":
+        file.lease_feedback(blocked=False, switch_on=True, seconds=0)
+        for card in pulse.cards:
+            file.lease_cores(card.entry, 0, 0)
+
+
+def _reset_monitor_fields(file: CacheFile, pulse: Pulse) -> None:
+    if pulse.recent_kernel < 0:
+        file.write_feedback(recent_kernel=0)
+    if pulse.utilization_switch != 1:
+        file.write_feedback(utilization_switch=1)
+
+
+def _is_recent(moment: float, now: float) -> bool:
+    """The file is read after the clock, so a moment may lie a little ahead; not for ever."""
+    return moment > 0 and -LINGER < now - moment < ACTIVE
+
+
+def _observe(one: _Slice, pulse: Pulse, now: float) -> Contender:
+    before, one.pulse = one.pulse, pulse
+    cards = frozenset([card.uuid for card in pulse.cards])
+    if pulse.format == "hamipy":
+        active = any(_is_recent(card.active_at, now) for card in pulse.cards)
+        return Contender(pulse.priority, cards, active)
+    if pulse.recent_kernel >= 2:
+        one.launched_at = now
+    # Its newer versions send no heartbeat while they are not throttled, but they do keep this.
+    if pulse.last_kernel_time != before.last_kernel_time:
+        one.stamped_at = now
+    lingering = now - max(one.launched_at, one.stamped_at) < LINGER
+    return Contender(pulse.priority, cards, now - one.launched_at < ACTIVE, lingering)
+
+
+def _write_as_monitor(one: _Slice, verdict: Verdict, now: float) -> None:
+    """The heartbeat counts down as under HAMi's monitor: 2 at a launch, then 1, then 0."""
+    heartbeat = -1 if verdict.blocked else int(now - one.launched_at < ACTIVE)
+    if heartbeat != one.pulse.recent_kernel:
+        one.file.write_feedback(recent_kernel=heartbeat)
+    if verdict.switch_on != one.pulse.utilization_switch:
+        one.file.write_feedback(utilization_switch=int(verdict.switch_on))
+
+
+def _lend(
+    slices: list[_Slice], contenders: list[Contender], verdicts: list[Verdict], now: float
+) -> None:
+    bids: dict[str, list[_Bid]] = defaultdict(list)
+    for one, contender, verdict in zip(slices, contenders, verdicts, strict=True):
+        earlier, one.demands, one.caps = one.demands, {}, {}
+        if verdict.blocked or not (contender.active or contender.lingering):
+            continue
+        for card in one.pulse.cards:
+            if claim := _claim(one, card, earlier.get(card.entry), now):
+                bids[card.uuid].append(_Bid(claim, one, card.entry))
+    for on_card in bids.values():
+        for bid, grant in zip(on_card, divide([bid.claim for bid in on_card]), strict=True):
+            bid.bidder.caps[bid.entry] = grant.cap
+            if demand := bid.bidder.demands.get(bid.entry):
+                demand.share = grant.share
+
+
+def _claim(one: _Slice, card: CardPulse, demand: Demand | None, now: float) -> Claim | None:
+    limit = card.cores if card.cores and one.pulse.policy != "disable" else 100
+    if one.pulse.format != "hamipy":
+        return Claim(limit, UNBOUNDED, may_borrow=False)  # its use is unknown
+    if not _is_recent(card.active_at, now):
+        return None
+    demand = one.demands[card.entry] = demand or Demand(now)
+    wanted = demand.update(now, card.busy_seconds, _is_recent(card.throttled_at, now))
+    return Claim(limit, wanted, may_borrow=one.pulse.policy == "default")

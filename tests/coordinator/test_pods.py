@@ -1,0 +1,48 @@
+"""Without a cluster. tests/cluster has the same against a real API server."""
+
+import sys
+
+import pytest
+
+from hamipy.coordinator import pods
+from tests.coordinator.files import HamiFile
+from tests.coordinator.running import Daemon
+
+
+def test_known_names_outlast_an_outage_which_warns_once(caplog):
+    answers = [{"uid": pods.Pod("team", "web")}]
+
+    def fetch():
+        if not answers:
+            raise pods.ClusterError("down")
+        return answers.pop()
+
+    names = pods.Names(fetch)
+    names.refresh()
+    assert names.is_up
+    names.refresh()
+    names.refresh()
+    assert (names.is_up, names.owners["uid"].name, len(caplog.records)) == (False, "web", 1)
+
+
+def test_no_server_is_guessed(monkeypatch):
+    monkeypatch.delenv("KUBERNETES_SERVICE_HOST", raising=False)
+    monkeypatch.setitem(sys.modules, "kubernetes", None)
+    assert pods.connect(None, "node") is None
+
+
+@pytest.mark.parametrize("content", ["", "{", "a: b"])
+def test_a_bad_kubeconfig_is_one_line(tmp_path, content):
+    (tmp_path / "config").write_text(content)
+    with pytest.raises(pods.ClusterError, match=r"^cannot use .*config: [^\n]+$"):
+        pods.connect(tmp_path / "config", "node")
+
+
+def test_without_the_client_slices_are_labelled_by_uid(tmp_path):
+    (tmp_path / "kubernetes.py").write_text("raise ImportError")
+    (tmp_path / "config").touch()
+    HamiFile(tmp_path / "vgpu/containers/uid_main/x.cache")
+    options = "--kubeconfig", tmp_path / "config"
+    with Daemon(tmp_path / "vgpu", *options, PYTHONPATH=str(tmp_path)) as daemon:
+        assert daemon.page().pods() == {"uid"}
+        assert "hamipy[kubernetes]" in daemon.output()
