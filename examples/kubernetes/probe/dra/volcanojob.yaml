@@ -1,0 +1,27 @@
+# Two probes at once under HAMi's DRA driver (apply claim.yaml first).
+apiVersion: batch.volcano.sh/v1alpha1
+kind: Job
+metadata:
+  name: hamipy-probe-dra
+spec:
+  schedulerName: volcano
+  minAvailable: 2
+  policies:
+    - { event: PodFailed, action: AbortJob }
+  tasks:
+    - name: worker
+      replicas: 2
+      template:
+        spec:
+          restartPolicy: Never
+          resourceClaims:
+            - { name: gpu, resourceClaimTemplateName: hamipy-probe }
+          containers:
+            - name: probe
+              image: hamipy:0.1.0
+              args: [probe, --expect-memory=2000m, --expect-cores=30]
+              env: # by default a core limit is off while the pod has its card to itself
+                - { name: GPU_CORE_UTILIZATION_POLICY, value: force }
+              resources:
+                claims:
+                  - name: gpu

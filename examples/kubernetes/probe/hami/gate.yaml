@@ -1,0 +1,19 @@
+# A gate under HAMi.
+# The workload starts only if its memory limit holds.
+apiVersion: v1
+kind: Pod
+metadata:
+  name: hamipy-gate-hami
+spec:
+  schedulerName: hami-scheduler
+  restartPolicy: Never
+  containers:
+    - name: main
+      image: hamipy:0.1.0 # your own image, with hamipy installed
+      command: [hamipy, probe, --quick, --expect-memory=2000m, --]
+      args: [python, -c, "print('the workload starts here')"]
+      resources:
+        limits:
+          nvidia.com/gpu: 1
+          nvidia.com/gpumem: 2000
+          nvidia.com/gpucores: 30

@@ -1,0 +1,28 @@
+# The whole probe under HAMi.
+# The pod succeeds only if its limits hold.
+apiVersion: v1
+kind: Pod
+metadata:
+  name: hamipy-probe-hami
+spec:
+  schedulerName: hami-scheduler
+  restartPolicy: Never
+  containers:
+    - name: probe
+      image: hamipy:0.1.0
+      args: [probe, --annotations=/etc/podinfo/annotations]
+      env: # by default a core limit is off while the pod has its card to itself
+        - { name: GPU_CORE_UTILIZATION_POLICY, value: force }
+      resources:
+        limits:
+          nvidia.com/gpu: 1
+          nvidia.com/gpumem: 2000
+          nvidia.com/gpucores: 30
+      volumeMounts:
+        - { name: podinfo, mountPath: /etc/podinfo }
+  volumes:
+    - name: podinfo
+      downwardAPI:
+        items:
+          - path: annotations
+            fieldRef: { fieldPath: metadata.annotations }

@@ -1,0 +1,19 @@
+# A gate under Volcano's vGPU plugin.
+# The workload starts only if its memory limit holds.
+apiVersion: v1
+kind: Pod
+metadata:
+  name: hamipy-gate-volcano
+spec:
+  schedulerName: volcano
+  restartPolicy: Never
+  containers:
+    - name: main
+      image: hamipy:0.1.0 # your own image, with hamipy installed
+      command: [hamipy, probe, --quick, --expect-memory=2000m, --]
+      args: [python, -c, "print('the workload starts here')"]
+      resources:
+        limits:
+          volcano.sh/vgpu-number: 1
+          volcano.sh/vgpu-memory: 2000
+          volcano.sh/vgpu-cores: 30
