@@ -58,6 +58,10 @@ struct term {
     uint64_t ceiling; /* by the operator file */
 };
 
+/* Every card's key begins so, which tells a claimed entry from a damaged one. */
+#define KEY_TAG UINT64_C(0xca4d)
+#define KEY_TAG_SHIFT 48
+
 struct card_state {
     uint64_t ledger; /* see ledger.c */
     uint64_t peak;

@@ -16,6 +16,18 @@ static uint64_t read_stamp(int fd)
     return hs_read_at(fd, &stamp, sizeof stamp, EXTENSION_OFFSET) ? stamp : 0;
 }
 
+static bool is_sound(int fd)
+{
+    struct card_state cards[HS_CARDS] = {0};
+    if (read_stamp(fd) != EXTENSION_STAMP ||
+        pread(fd, cards, sizeof cards, offsetof(struct cache, ours.cards)) < 0)
+        return false;
+    for (int i = 0; i < HS_CARDS; i++)
+        if (cards[i].key && cards[i].key >> KEY_TAG_SHIFT != KEY_TAG)
+            return false;
+    return true;
+}
+
 static bool is_blank(int fd, const char *zeros, char *buffer)
 {
     ssize_t got = 0;
@@ -59,6 +71,23 @@ static int write_stamp(const struct slice *slice, struct hs_error *error)
 {
     const uint64_t stamp = EXTENSION_STAMP;
     return write_at(slice, &stamp, sizeof stamp, EXTENSION_OFFSET, error);
+}
+
+/* The stamp's place is not zero until the very end, or a newcomer could take the file for a new
+ * one, and join it while the rest is still being wiped. */
+static int wipe(const struct slice *slice, const char *zeros, struct hs_error *error)
+{
+    _Static_assert(EXTENSION_OFFSET % CHUNK == 0, "the stamp begins a chunk");
+    const uint64_t unfinished = EXTENSION_MAGIC; /* version 0 */
+    if (write_at(slice, &unfinished, sizeof unfinished, EXTENSION_OFFSET, error))
+        return -1;
+    for (size_t at = 0; at < sizeof(struct cache); at += CHUNK) {
+        size_t kept = at == EXTENSION_OFFSET ? sizeof unfinished : 0;
+        if (write_at(slice, zeros, min64(CHUNK, sizeof(struct cache) - at) - kept, at + kept,
+                     error))
+            return -1;
+    }
+    return 0;
 }
 
 static bool maps_file(int pid, const struct slice *slice)
@@ -121,11 +150,17 @@ static int rebuild(const struct slice *slice, const char *zeros, struct hs_snaps
         return hs_fail(error, "%s is not a cache file, and was left as it is: delete it, or %s",
                        slice->config.cache, CACHE_MEND);
     bool adopted = hs_read(slice->fd, old, error) == 0;
-    if ((adopted && check_unused(slice, old, error)) || give_blocks(slice, error))
+    if (adopted && old->format == HS_FORMAT_HAMIPY) { /* so its limits are noise */
+        if (old->process_count)
+            return hs_fail(error,
+                           "the cache file %s is damaged, and in use by pid %d: stop that "
+                           "process, or restart the container",
+                           slice->config.cache, old->processes[0].pid);
+        adopted = false;
+    }
+    if ((adopted && check_unused(slice, old, error)) || give_blocks(slice, error) ||
+        wipe(slice, zeros, error))
         return -1;
-    for (size_t at = 0; at < sizeof(struct cache); at += CHUNK)
-        if (write_at(slice, zeros, min64(CHUNK, sizeof(struct cache) - at), at, error))
-            return -1;
     return (adopted && keep_limits(slice, old, error)) || write_stamp(slice, error) ? -1 : 0;
 }
 
@@ -141,7 +176,7 @@ static int rebuild_once(struct slice *slice, const char *zeros, struct hs_error 
         return hs_fail(error, "cannot lock the cache file %s to repair it (%s): delete it, or %s",
                        slice->config.cache, strerror(failure), CACHE_MEND);
     int result = 0;
-    if (read_stamp(slice->fd) != EXTENSION_STAMP) {
+    if (!is_sound(slice->fd)) {
         struct hs_snapshot *old = malloc(sizeof *old);
         result = old ? rebuild(slice, zeros, old, error) : hs_fail(error, "out of host memory");
         free(old);
@@ -152,9 +187,9 @@ static int rebuild_once(struct slice *slice, const char *zeros, struct hs_error 
 
 int setup_file(struct slice *slice, struct hs_error *error)
 {
-    uint64_t stamp = read_stamp(slice->fd);
-    if (stamp == EXTENSION_STAMP)
+    if (is_sound(slice->fd))
         return give_blocks(slice, error);
+    uint64_t stamp = read_stamp(slice->fd);
     if (stamp << 16 == EXTENSION_MAGIC << 16 && stamp >> 48 > EXTENSION_VERSION)
         return hs_fail(error,
                        "the cache file %s is from a newer hamipy (format %u): upgrade, or %s",
@@ -167,7 +202,7 @@ int setup_file(struct slice *slice, struct hs_error *error)
     int result = 0;
     if (is_blank(slice->fd, zeros, zeros + CHUNK))
         result = give_blocks(slice, error) ? -1 : write_stamp(slice, error);
-    else if (read_stamp(slice->fd) != EXTENSION_STAMP)
+    else if (!is_sound(slice->fd))
         result = rebuild_once(slice, zeros, error);
     free(zeros);
     return result;

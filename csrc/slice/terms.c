@@ -9,7 +9,7 @@ static uint64_t key_of(const char *uuid)
     uint64_t hash = UINT64_C(0xcbf29ce484222325); /* FNV-1a */
     for (; *uuid; uuid++)
         hash = (hash ^ (unsigned char)*uuid) * UINT64_C(0x100000001b3);
-    return hash | 1;
+    return hash >> (64 - KEY_TAG_SHIFT) | KEY_TAG << KEY_TAG_SHIFT;
 }
 
 static int claim_entry(struct cache *cache, uint64_t key, int number)
