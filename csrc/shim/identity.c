@@ -30,11 +30,16 @@ static bool listing_take(struct listing *listing, const struct card *card, bool 
     __auto_type list = graphics ? real.nvmlDeviceGetGraphicsRunningProcesses_v2
                                 : real.nvmlDeviceGetComputeRunningProcesses_v2;
     nvmlReturn_t result = NVML_ERROR_NOT_SUPPORTED;
+    nvmlDevice_t device = card->nvml;
     listing->entries = listing->few;
     listing->count = COUNT(listing->few);
     inside_nvml++;
     for (int try = 0; list && card->nvml && listing->entries && try < 4; try++) {
-        result = list(card->nvml, &listing->count, listing->entries);
+        result = list(device, &listing->count, listing->entries);
+        /* A program that shuts NVML down once too often has ended our use of it as well. */
+        if (result == NVML_ERROR_UNINITIALIZED && real.nvmlInit_v2() == NVML_SUCCESS &&
+            NVML(nvmlDeviceGetHandleByUUID, card->uuid, &device) == NVML_SUCCESS)
+            continue;
         if (result != NVML_ERROR_INSUFFICIENT_SIZE || listing->count > MOST_LISTED)
             break;
         unsigned int wanted = listing->count + 64; /* the list may grow meanwhile */
