@@ -39,6 +39,17 @@ def allocate(worker, size):
     return worker.cuMemAlloc_v2(U64, size)
 
 
+def fill(worker, size, most=20000):
+    pointers = (U64 * most)()
+    count = worker.call("worker_fill", worker.address("cuMemAlloc_v2"), size, pointers, most)
+    return pointers[:count]
+
+
+def drain(worker, pointers):
+    array = (U64 * len(pointers))(*pointers)
+    assert worker.call("worker_drain", worker.address("cuMemFree_v2"), array, len(pointers)) == 0
+
+
 def fits(worker, size):
     """Whether an allocation is granted. It is freed again."""
     try:

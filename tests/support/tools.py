@@ -71,4 +71,8 @@ def exports(library):
     """The names that a shared library defines, and their offsets."""
     with open(library, "rb") as file:
         symbols = ELFFile(file).get_section_by_name(".dynsym").iter_symbols()
-        return {s.name: s["st_value"] for s in symbols if s.name and s["st_shndx"] != "SHN_UNDEF"}
+        defined = (s for s in symbols if s.name and s["st_shndx"] != "SHN_UNDEF")
+        return {s.name: s["st_value"] for s in defined if not s.name.startswith("__")}
+
+
+slow = pytest.mark.skipif(not os.environ.get("TEST_EVERYTHING"), reason="slow: .ci/run runs it")

@@ -73,7 +73,7 @@ static void *serve(void *unused)
     int link = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
     if (connect(link, (void *)&name, offsetof(struct sockaddr_un, sun_path) + 1 + strlen(address)))
         _exit(1);
-    word greeting[] = {getpid(), link, (word)dlsym, (word)dlerror, (word)strlen, (word)memcpy};
+    word greeting[] = {getpid(), (word)dlsym, (word)dlerror, (word)strlen, (word)memcpy};
     transmit(link, greeting, sizeof greeting);
     for (;;)
         answer(link);
@@ -97,13 +97,6 @@ int worker_fork(void)
 int worker_exec(void)
 {
     return execl(program, program, address, NULL);
-}
-
-void worker_close_all_but(int link)
-{
-    for (int fd = 3; fd < 1024; fd++)
-        if (fd != link)
-            close(fd);
 }
 
 /* Allocate and free 2 to 16 MiB at a time, counting the rounds, until *stop is set. */

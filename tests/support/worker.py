@@ -44,7 +44,7 @@ def worker_program(*options):
 
 def linked_library(driver):
     """A library linked against `driver`, whose variable linked_F holds the address of F."""
-    names = sorted(name for name in exports(sim_dir() / driver) if not name.startswith("_"))
+    names = sorted(exports(sim_dir() / driver))
     source = "".join(f"void {name}(void); void *linked_{name} = {name};\n" for name in names)
     return compile_c(source, sim_dir() / driver, name="linked.so")
 
@@ -64,9 +64,13 @@ class Switchboard:
         self.workers.append(Worker(self, self.listener.accept()[0], **details))
         return self.workers[-1]
 
+    def hang_up(self):
+        """Kill every worker so far."""
+        while self.workers:
+            self.workers.pop().close()
+
     def close(self):
-        for worker in self.workers:
-            worker.close()
+        self.hang_up()
         self.listener.close()
 
 
@@ -85,7 +89,7 @@ class Worker:
         credentials = link.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
         self.pid = struct.unpack("3i", credentials)[0]
         self.process = psutil.Process(self.pid)
-        self.inner_pid, self.descriptor, *known = struct.unpack("6Q", self._read(48))
+        self.inner_pid, *known = struct.unpack("5Q", self._read(40))
         # To look these up would clear the error that they are to read.
         self.addresses = dict(zip(("dlsym", "dlerror", "strlen", "memcpy"), known, strict=True))
         if pod:
@@ -229,7 +233,7 @@ class Worker:
     def use_device(self, ordinal=0):
         """Retain the device's primary context and make it current."""
         self.cuInit(0)
-        self.context = self.cuDevicePrimaryCtxRetain(U64, ordinal)
+        self.device, self.context = ordinal, self.cuDevicePrimaryCtxRetain(U64, ordinal)
         self.cuCtxSetCurrent(self.context)
         return self
 

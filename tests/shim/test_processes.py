@@ -1,0 +1,287 @@
+"""All processes of a slice share one budget, whatever becomes of any of them."""
+
+import itertools
+import random
+import shutil
+from pathlib import Path
+
+import pytest
+
+from hamipy import paths
+from hamipy.slice import nest_environment, read_cache
+from tests.support import GIB, INT, MIB, U64, compile_c, hami, wait_for
+from tests.support.cuda import (
+    CONTEXT,
+    OUT_OF_MEMORY,
+    allocate,
+    allocation_properties,
+    assert_room,
+    churn,
+    create,
+    fits,
+    nvml_memory,
+    total,
+)
+
+
+def start_together(workers):
+    """Give each its context, with all of them inside each call at once."""
+    contexts = [U64() for _ in workers]
+    for call in (lambda _: ("cuInit", 0), lambda out: ("cuDevicePrimaryCtxRetain", out, 0)):
+        for worker, context in zip(workers, contexts, strict=True):
+            worker.send(*call(context))
+        assert [worker.receive() for worker in workers] == [0] * len(workers)
+    for worker, context in zip(workers, contexts, strict=True):
+        worker.cuCtxSetCurrent(context.value)
+
+
+@pytest.mark.parametrize("rivals", ["processes", "threads"])
+def test_of_two_that_race_for_the_last_bytes_one_wins(lab, rivals):
+    pod = lab.pod("1536m")
+    first = pod.worker()
+    racers = [first, pod.worker() if rivals == "processes" else first.thread().use_device()]
+    lab.sim.delay("cuMemAlloc", 0.002)
+    for _ in range(100):
+        pointers = [U64(), U64()]
+        for racer, pointer in zip(racers, pointers, strict=True):
+            racer.send("cuMemAlloc_v2", pointer, 700 * MIB)
+        results = [racer.receive() for racer in racers]
+        assert sorted(results) == [0, OUT_OF_MEMORY]
+        racers[results.index(0)].cuMemFree_v2(pointers[results.index(0)].value)
+
+
+@pytest.mark.parametrize("look", ["allocate", "cuda", "nvml", "outside"])
+def test_a_zombie_stops_counting_once_its_memory_is_wanted_or_viewed(lab, look):
+    pod = lab.pod("1g")
+    survivor, victim = pod.worker(), pod.worker()
+    allocate(victim, 500 * MIB)
+    assert_room(survivor, GIB - 2 * CONTEXT - 500 * MIB)
+    victim.kill()
+    assert victim.process.status() == "zombie"
+    assert {
+        "allocate": lambda: fits(survivor, GIB - CONTEXT),
+        "cuda": lambda: survivor.cuMemGetInfo_v2(U64, U64)[0] == GIB - CONTEXT,
+        "nvml": lambda: nvml_memory(survivor)[2] == CONTEXT,
+        "outside": lambda: pod.charged() == CONTEXT,
+    }[look]()
+
+
+def test_the_process_after_one_that_exited_is_counted(lab):
+    pod = lab.pod("2g")
+    pod.worker().exit()
+    allocate(worker := pod.worker(), GIB)
+    assert_room(worker, GIB - CONTEXT)
+
+
+@pytest.mark.parametrize("fate", ["stop", "kill"])
+@pytest.mark.parametrize("late", [False, True])
+def test_one_caught_inside_the_driver_blocks_nobody(lab, fate, late):
+    pod = lab.pod("1g")
+    caught = pod.worker()
+    with lab.sim.delay("cuMemAlloc", 60, late=late, pid=caught.pid) as rule:
+        caught.send("cuMemAlloc_v2", U64(), 400 * MIB)
+        wait_for(lambda: rule.hits, 1)
+        getattr(caught, fate)()
+    assert_room(pod.worker(), GIB - CONTEXT - (CONTEXT + 400 * MIB) * (fate == "stop"))
+
+
+def test_ranks_can_all_be_inside_the_driver_at_once(lab):
+    pod = lab.pod("4g")
+    ranks = [pod.worker() for _ in range(4)]
+    with lab.sim.delay("cuMemCreate", 60) as rule:
+        for rank in ranks:
+            rank.send("cuMemCreate", U64(), 2 * MIB, allocation_properties(), 0)
+        wait_for(lambda: rule.hits, 4)
+
+
+def test_a_free_that_waits_for_the_card_does_not_hold_up_other_threads(lab):
+    waiter = lab.pod("1g").worker()
+    other = waiter.thread().use_device()
+    with lab.sim.delay("cuMemFree", 60, times=1) as rule:
+        waiter.send("cuMemFree_v2", allocate(waiter, 100 * MIB))
+        wait_for(lambda: rule.hits, 1)
+        assert fits(other, 100 * MIB)
+        other.cuMemRelease(create(other, 100 * MIB))
+
+
+def test_kills_and_stops_during_churn_leave_the_total_right(lab):
+    pod, dice = lab.pod("100m"), random.Random(7)
+    survivor = pod.worker(context_mib=2)
+    control = survivor.thread()
+    rounds, stop = churn(survivor)
+    for _ in range(25):
+        victims = [pod.worker(context_mib=2) for _ in range(2)]
+        for victim in victims:
+            churn(victim)
+        for victim in victims:
+            dice.choice([victim.stop, victim.kill])()
+        goal = control.peek(rounds) + 100
+        wait_for(lambda goal=goal: control.peek(rounds) > goal)
+        for victim in victims:
+            victim.kill()
+    control.call("memcpy", stop, INT(1), 4)
+    assert survivor.receive() == 0
+    assert_room(survivor, 98 * MIB)
+    assert hami.Monitor(pod.cache.read_bytes()).used() == 2 * MIB
+
+
+def parked(pod, step):
+    """A process stopped at this step of joining its slice, or None if it has fewer."""
+    park = compile_c(Path(__file__).with_name("park.c"), name="park.so")
+    worker = pod.process(LD_PRELOAD=f"{paths.library()}:{park}")
+    worker.address("cuInit")
+    worker.call("park_before", step)
+    worker.send("cuInit", 0)
+    wait_for(lambda: worker.finished() or worker.process.status() == "stopped")
+    return None if worker.finished() else worker
+
+
+def pods_at_each_step(lab, adopting):
+    for step in itertools.count(1):
+        lab.machine(context_mib=2)
+        pod = lab.pod("100m")
+        if adopting:
+            pod.cache.parent.mkdir()
+            pod.cache.write_bytes(hami.new_file([], GIB))
+        if not (worker := parked(pod, step)):
+            assert step > 5
+            return
+        yield pod, worker
+        lab.switchboard.hang_up()
+        shutil.rmtree(pod.cache.parent)
+
+
+@pytest.mark.parametrize("adopting", [False, True])
+def test_a_process_killed_at_any_step_of_its_start_harms_nobody(lab, adopting):
+    for pod, worker in pods_at_each_step(lab, adopting):
+        worker.kill()
+        assert_room(pod.worker(context_mib=2), 98 * MIB)
+
+
+def test_a_process_stopped_at_any_step_of_its_start_blocks_nobody(lab):
+    for pod, worker in pods_at_each_step(lab, adopting=False):
+        allocate(pod.worker(context_mib=2), 50 * MIB)
+        worker.resume()
+        assert worker.receive() == 0
+        assert nvml_memory(worker) == (100 * MIB, 48 * MIB, 52 * MIB)
+
+
+def test_nobody_joins_a_file_that_is_still_being_adopted(lab):
+    for pod, worker in pods_at_each_step(lab, adopting=True):
+        rival = pod.process(context_mib=2)
+        rival.send("cuInit", 0)
+        early = rival.finished(0.02) and rival.receive() == 0
+        if early:
+            allocate(rival.use_device(), 50 * MIB)
+        worker.resume()
+        assert worker.receive() == 0
+        if not early:
+            assert rival.receive() == 0
+            allocate(rival.use_device(), 50 * MIB)
+        assert nvml_memory(worker) == (100 * MIB, 48 * MIB, 52 * MIB)
+
+
+def test_a_crowd_starts_with_one_context_each_and_no_queue(lab):
+    pod = lab.pod("4g")
+    crowd = [pod.process(context_mib=8) for _ in range(128)]
+    lab.sim.delay("cuDevicePrimaryCtxRetain", 0.3)  # in turn, that would outlast our patience
+    start_together(crowd)
+    calls = lab.sim.truth().calls
+    assert sum(calls[name] for name in calls if "CtxCreate" in name or "CtxRetain" in name) == 128
+    wait_for(pod.charged, 128 * 8 * MIB)
+
+
+class TestForkAndExec:
+    def test_a_child_joins_for_itself(self, lab):
+        pod = lab.pod("1g")
+        parent = pod.process()
+        nvml_memory(parent)
+        children = [parent.fork().use_device() for _ in range(2)]
+        assert_room(parent.use_device(), GIB - 3 * CONTEXT)
+        assert {p.pid for p in pod.read().processes} == {w.pid for w in (parent, *children)}
+
+    def test_a_childs_exit_leaves_its_parents_charge(self, lab):
+        pod = lab.pod("1g")
+        parent = pod.worker()
+        pointer = allocate(parent, 500 * MIB)
+        child = parent.fork()
+        assert child.call("cuMemFree_v2", pointer) != 0
+        assert nvml_memory(child)[2] == CONTEXT + 500 * MIB
+        child.exit()
+        assert hami.Monitor(pod.cache.read_bytes()).used() == CONTEXT + 500 * MIB
+        assert_room(pod.worker(), GIB - 2 * CONTEXT - 500 * MIB)
+
+    def test_a_child_does_not_keep_its_dead_parents_charge(self, lab):
+        pod = lab.pod("1g")
+        parent = pod.worker()
+        allocate(parent, 500 * MIB)
+        parent.fork()
+        parent.kill()
+        assert_room(pod.worker(), GIB - CONTEXT)
+
+    def test_a_fork_while_another_thread_allocates(self, lab):
+        busy = lab.pod("1g").worker()
+        forker = busy.thread()
+        churn(busy)
+        for _ in range(20):
+            child = forker.fork()
+            assert nvml_memory(child)[0] == GIB
+            child.exit()
+
+    def test_exec_ends_the_charge_and_the_new_program_joins(self, lab):
+        pod = lab.pod("1g")
+        before = pod.worker()
+        allocate(before, 500 * MIB)
+        after = before.exec()
+        assert pod.charged() == 0
+        assert_room(after.use_device(), GIB - CONTEXT)
+
+    def test_a_program_that_closes_every_descriptor_is_still_counted(self, lab):
+        pod = lab.pod("1g")
+        daemon, other = pod.worker(), pod.worker()
+        allocate(daemon, 400 * MIB)
+        for opened in daemon.process.open_files():
+            if opened.path == str(pod.cache):
+                daemon.call("close", opened.fd)
+        assert_room(other, GIB - 2 * CONTEXT - 400 * MIB)
+        other.kill()
+        assert_room(daemon, GIB - CONTEXT - 400 * MIB)
+
+
+class TestInsideAnotherSlice:
+    @pytest.mark.parametrize("route", ["link", "dlsym", "resolver"])
+    def test_of_two_copies_only_the_first_acts(self, lab, route):
+        second = shutil.copy(paths.library(), lab.folder / "libvgpu.so")
+        pod = lab.pod("1g", library=f"{paths.library()}:{second}")
+        worker = pod.worker(route)
+        allocate(worker, 100 * MIB)
+        assert (pod.charged(), len(pod.read().processes)) == (CONTEXT + 100 * MIB, 1)
+        assert worker.output() == ""
+        assert_room(worker, GIB - CONTEXT - 100 * MIB)
+
+    def job(self, lab, outer, memory):
+        inherited = nest_environment(outer.environment())
+        own = lab.pod(memory).variables
+        return lab.bare(**inherited | {name: value for name, value in own.items() if value})
+
+    def test_a_job_is_charged_once_to_each(self, lab):
+        outer = lab.pod("4g")
+        middle = self.job(lab, outer, "2g")
+        inner = self.job(lab, middle, "1g")
+        worker = inner.worker()
+        allocate(worker, 100 * MIB)
+        assert [pod.charged() for pod in (outer, middle, inner)] == [CONTEXT + 100 * MIB] * 3
+        assert (total(worker), nvml_memory(worker)[0]) == (GIB, GIB)
+        assert_room(worker, GIB - CONTEXT - 100 * MIB)
+        worker.kill()
+        assert_room(outer.worker(), 4 * GIB - CONTEXT)
+
+    def test_the_outer_limit_binds_too(self, lab):
+        outer = lab.pod("2g")
+        allocate(outer.worker(), GIB)
+        job = self.job(lab, outer, "4g")
+        worker = job.worker()
+        assert total(worker) == 2 * GIB
+        assert_room(worker, GIB - 2 * CONTEXT)
+        assert job.charged() == CONTEXT
+        assert read_cache(outer.cache).failures[-1].pid == worker.pid

@@ -1,0 +1,45 @@
+"""Real drivers, older drivers, and the library's hook table."""
+
+import re
+import shutil
+
+import pytest
+from elftools.elf.elffile import ELFFile
+
+from hamipy import paths
+from tests.support.tools import ROOT, download, exports
+
+REAL = ("driver-12", "driver-13", "driver-debian")
+
+
+def real_driver(name):
+    """The folder of one of NVIDIA's own libcuda.so.1 files."""
+    if name == "driver-debian" and not (ROOT / ".downloads" / name).exists():
+        pytest.skip("Debian's driver is not downloaded: run .ci/fetch on Debian")
+    return next(download(name).rglob("libcuda.so.1")).parent
+
+
+def hooked():
+    """The driver's symbols that the library defines."""
+    return {name for name in exports(paths.library()) if re.match("(cu|nvml)[A-Z]", name)}
+
+
+def hook_table():
+    """{symbol: (base name, lowest version, whether it is a per-thread twin)}"""
+    text = (ROOT / "csrc/shim/hooks.h").read_text()
+    rows = re.findall(r'X\((\w+),\s*"?(\w+)"?,\s*(\d+),\s*([01])\)', text)
+    return {symbol: (base, int(version), twin == "1") for symbol, base, version, twin in rows}
+
+
+def driver_without(folder, lacks):
+    """Copy the simulator's libcuda into `folder`, less the exports for which `lacks` is true."""
+    folder.mkdir()
+    with open(shutil.copy(paths.sim_dir() / "libcuda.so.1", folder), "r+b") as file:
+        elf = ELFFile(file)
+        symbols = list(elf.get_section_by_name(".dynsym").iter_symbols())
+        names = elf.get_section_by_name(".dynstr")["sh_offset"]
+        for symbol in symbols:
+            if symbol.name.startswith("cu") and lacks(symbol.name):
+                file.seek(names + symbol["st_name"])
+                file.write(b"x")
+    return folder
