@@ -4,20 +4,28 @@ from __future__ import annotations
 
 import importlib
 import sys
+from typing import TYPE_CHECKING, NoReturn
 
 import click
 
 from hamipy.errors import HamipyError
 
+if TYPE_CHECKING:
+    from click.shell_completion import CompletionItem
+
 # The summaries stand here so that `hamipy --help` imports no command.
 COMMANDS = {
     "run": "Run a command in a slice of its own.",
     "smi": "Show the slice as nvidia-smi would.",
+    "top": "Watch the slice's use against its limits.",
+    "why": "Explain the latest out-of-memory errors.",
+    "doctor": "Find the usual mistakes in a slice's set-up.",
     "docker-args": "Print the options that put a container in a slice.",
     "set": "Resize a running slice.",
     "coordinator": "Export a node's metrics, settle priority, and lend idle GPU time.",
     "install": "Put the library where the device plugins mount HAMi-core from.",
     "path": "Print where the library or the simulated driver is.",
+    "completion": "Print a shell's completion script.",
 }
 
 
@@ -32,6 +40,13 @@ class LazyGroup(click.Group):
         command: click.Command = module.command
         return command
 
+    def shell_complete(self, ctx: click.Context, incomplete: str) -> list[CompletionItem]:
+        from click.shell_completion import CompletionItem
+
+        names = (name for name in COMMANDS if name.startswith(incomplete))
+        commands = [CompletionItem(name, help=COMMANDS[name]) for name in names]
+        return commands + click.Command.shell_complete(self, ctx, incomplete)
+
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Commands"):
             formatter.write_dl(list(COMMANDS.items()))
@@ -43,9 +58,20 @@ def cli() -> None:
     """Hold programs to a slice of an NVIDIA GPU, and prove that they are held."""
 
 
+def _fail(message: str, status: int) -> NoReturn:
+    click.echo(f"hamipy: {message}", err=True)
+    sys.exit(status)
+
+
 def main() -> None:
     try:
-        cli(prog_name="hamipy")
+        status = cli(sys.argv[1:] or ["--help"], prog_name="hamipy", standalone_mode=False)
+        sys.exit(status if isinstance(status, int) else 0)
+    except click.Abort:
+        sys.exit(130)
+    except click.ClickException as error:
+        context = getattr(error, "ctx", None)
+        hint = f" (see `{context.command_path} --help`)" if context else ""
+        _fail(" ".join(error.format_message().split()).removesuffix(".") + hint, error.exit_code)
     except (HamipyError, OSError) as error:
-        click.echo(f"hamipy: {error}", err=True)
-        sys.exit(error.exit_code if isinstance(error, HamipyError) else 2)
+        _fail(str(error), error.exit_code if isinstance(error, HamipyError) else 2)

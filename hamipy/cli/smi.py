@@ -21,7 +21,7 @@ from hamipy.views.table import render_node, render_slice
     type=click.FloatRange(0.01, 86400),
     is_flag=False,
     flag_value=5,
-    help="Repeat until interrupted; by default every 5 s.",
+    help="Repeat; by default every 5 s.",
 )
 @click.option(
     "-lms", "--loop-ms", metavar="MS", type=click.IntRange(10, 10**8), help="The same, in ms."

@@ -1,0 +1,37 @@
+from pathlib import Path
+
+import click
+
+from hamipy.cli import options
+from hamipy.views.live import show
+
+
+@click.command("top")
+@click.option(
+    "-d",
+    "--interval",
+    metavar="SECONDS",
+    type=click.FloatRange(0.05, 3600),
+    default=1.0,
+    help="Between readings. Default: 1.",
+)
+@click.option("-1", "--once", is_flag=True, help="Print one frame, as is done into a pipe.")
+@click.option("--ascii", "ascii_only", is_flag=True, help="Draw with ASCII alone.")
+@options.ids
+@options.read_cache
+@options.node
+@options.roots
+@options.sim
+def command(
+    interval: float,
+    once: bool,
+    ascii_only: bool,
+    ids: tuple[str, ...],
+    cache: Path | None,
+    node: bool,
+    roots: tuple[Path, ...],
+    sim: bool,
+) -> None:
+    """Watch this slice's use against its limits. q quits, and the arrow keys scroll."""
+    read = options.viewer(cache, node, roots, ids, sim)
+    show(read, interval=interval, once=once, ascii_only=ascii_only)

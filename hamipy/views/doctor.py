@@ -1,0 +1,221 @@
+"""Finding the usual mistakes in a slice's set-up. It only reads; the probe puts limits to test."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from difflib import get_close_matches
+from importlib import metadata
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from hamipy import paths
+from hamipy.nvml import CardInfo, NvmlError, list_cards, loaded_enforcer
+from hamipy.slice import CacheError, LimitError, SliceConfig, Snapshot, load_config, read_cache
+from hamipy.slice.environment import POLICY
+from hamipy.slice.launch import is_our_library
+from hamipy.views.gather import view_slice
+from hamipy.views.model import CardView
+from hamipy.views.text import MIB, SMALLEST_CONTEXT, count, size, wrap
+
+_SYSTEM_PRELOAD = Path("/etc/ld.so.preload")
+_LARGE_CONTEXT = 640 * MIB
+_CACHE_SIZE = 4 * MIB
+_CACHE = "CUDA_DEVICE_MEMORY_SHARED_CACHE"
+_MEMORY = "CUDA_DEVICE_MEMORY_LIMIT"
+_VARIABLES = (_MEMORY, "CUDA_DEVICE_SM_LIMIT", _CACHE, POLICY)
+
+
+class Finding(NamedTuple):
+    level: Literal["ok", "warn", "FAIL"]
+    topic: str
+    text: str
+    mend: str = ""
+
+
+def _driver(cards: Sequence[CardInfo]) -> Iterator[Finding]:
+    if not cards:
+        yield Finding("FAIL", "driver", "NVML lists no card.", "Give the container a GPU.")
+        return
+    kind = "Simulated driver" if cards[0].simulated else "Driver"
+    yield Finding("ok", "driver", f"{kind} {cards[0].driver_version}, {count(len(cards), 'card')}.")
+    major = (cards[0].cuda_version or 0) // 1000
+    with suppress(metadata.PackageNotFoundError, ValueError):
+        version = metadata.version("cuda-bindings")
+        if 0 < major < int(version.partition(".")[0]):
+            text = f"cuda-bindings {version} is newer than this CUDA {major} driver supports."
+            mend = f"pip install 'cuda-bindings=={major}.*', or upgrade the driver."
+            yield Finding("FAIL", "bindings", text, mend if major >= 12 else "Upgrade the driver.")
+        elif major:
+            yield Finding("ok", "bindings", f"cuda-bindings {version} suits the driver.")
+
+
+def _preloads(environment: Mapping[str, str]) -> Iterator[tuple[str, str]]:
+    lists = {"LD_PRELOAD": environment.get("LD_PRELOAD", "")}
+    with suppress(OSError), _SYSTEM_PRELOAD.open(errors="replace") as file:
+        lists[str(_SYSTEM_PRELOAD)] = re.sub("#.*", "", file.read(65536))
+    for source, text in lists.items():
+        yield from ((source, entry) for entry in re.split(r"[ \t\n:]", text) if entry)
+
+
+def _unloaded(environment: Mapping[str, str]) -> Iterator[Finding]:
+    try:
+        maps = Path("/proc/self/maps").read_text(errors="replace")
+    except OSError:
+        return
+    for source, entry in _preloads(environment):
+        name = os.path.realpath(entry) if "/" in entry else f"/{entry}"
+        if name in maps or "$" in entry:
+            continue
+        state = "cannot be loaded" if os.path.isfile(entry) else "is not a file here"
+        mend = f"Correct the path or mount the library there. Ours is {paths.library()}"
+        yield Finding("FAIL", "preload", f"{source} names {entry!r}, which {state}.", mend)
+
+
+def _preload(environment: Mapping[str, str], wanted: bool) -> Iterator[Finding]:
+    yield from _unloaded(environment)
+    if enforcer := loaded_enforcer():
+        kind = "hamipy's library" if _is_ours(enforcer) else "An enforcer other than hamipy's"
+        yield Finding("ok", "preload", f"{kind} is loaded: {enforcer}")
+    elif wanted:
+        mend = f"Set LD_PRELOAD={paths.library()}, or name it in {_SYSTEM_PRELOAD}."
+        if "CUDA_DISABLE_CONTROL" in environment:
+            mend = "Take CUDA_DISABLE_CONTROL out of the pod: the plugin omits the preload for it."
+        yield Finding("FAIL", "preload", "No enforcer is loaded, so no limit holds.", mend)
+
+
+def _is_ours(library: str) -> bool:
+    with suppress(OSError):
+        return is_our_library(library)
+    return False
+
+
+def _spelling(environment: Mapping[str, str], cards: Sequence[CardInfo]) -> Iterator[Finding]:
+    foreign = (enforcer := loaded_enforcer()) and not _is_ours(enforcer)
+    for name, value in environment.items():
+        stem = re.sub(r"_[0-9]{1,4}$", "", name)
+        number = name[len(stem) + 1 :]
+        if stem not in _VARIABLES:
+            for near in get_close_matches(stem.upper().strip(), _VARIABLES, 1, 0.88):
+                yield Finding("FAIL", "limits", f"Nothing reads {name}.", f"Did you mean {near}?")
+        elif number and cards and int(number) >= len(cards):
+            text = f"{name} is for a card that is not here."
+            yield Finding("warn", "limits", text, "The first card is _0.")
+        elif stem == _MEMORY and foreign and not re.fullmatch(r"(0|[1-9]\d*)?[kmgKMG]?", value):
+            text = f"HAMi-core would misread {name}={value!r}."
+            yield Finding("warn", "limits", text, "Write a whole number and m, as in 2000m.")
+
+
+def _memory(card: CardView) -> Finding:
+    where, limit = f"Card {card.info.index}", card.limit
+    # With one process in the slice, its contexts' charge is a measure of what a context takes here.
+    known = card.by_kind.context if card.by_kind and len(card.processes) == 1 else 0
+    refused = [f.cost for f in card.failures if "Ctx" in f.call and f.cost > limit]
+    if not limit:
+        mend = f"Set {_MEMORY}, unless the card is this slice's alone."
+        return Finding("warn", "limits", f"{where} has no memory limit.", mend)
+    if limit < SMALLEST_CONTEXT or refused:
+        unit = f"A number alone is bytes: did you mean {limit}m?" if limit < MIB else ""
+        text = f"{where}: {size(limit)} is smaller than a CUDA context, so nothing can start."
+        least = size(max(refused, default=_LARGE_CONTEXT))
+        return Finding("FAIL", "limits", text, unit or f"Ask for {least} more than the data takes.")
+    if limit < _LARGE_CONTEXT and not known:
+        text = f"{where}: {size(limit)} may be smaller than a CUDA context, which counts too."
+        mend = "Allow 250 to 600 MiB for each process; `hamipy run --report` measures it."
+        return Finding("warn", "limits", text, mend)
+    if card.info.total and limit > card.info.total:
+        text = f"{where} has {size(card.info.total)}, so a limit of {size(limit)} never binds."
+        return Finding("warn", "limits", text, "Lower it: nothing is swapped to host memory.")
+    cap = f"{card.cores}% of its time" if card.cores else "no core cap"
+    return Finding("ok", "limits", f"{where}: {size(limit)}, {cap}.")
+
+
+def _policy(
+    environment: Mapping[str, str], config: SliceConfig, cards: Sequence[CardView]
+) -> Iterator[Finding]:
+    states, mend = {card.throttle for card in cards}, f"Set {POLICY}=force."
+    written = environment.get(POLICY, "").strip()
+    if "paused" in states:
+        text = "Launches are paused for a slice of higher priority."
+        yield Finding("warn", "policy", text, "If that lasts, see that the node's monitor runs.")
+    if not any(card.cores for card in cards):
+        return
+    if config.policy == "disable":
+        yield Finding("FAIL", "policy", f"{POLICY}=disable turns the core cap off.", mend)
+    elif config.policy == "force":
+        yield Finding("ok", "policy", "The core cap always applies.")
+    elif written.lower() not in ("", "default"):
+        text = f"{POLICY}={written!r} is not known, and counts as default."
+        yield Finding("warn", "policy", text, "Write force, disable or default.")
+    elif "cap lifted" in states:
+        text = "The node's monitor has turned the core cap off, since the card has no rival."
+        yield Finding("warn", "policy", text, f"For a cap that always holds: {mend}")
+    else:
+        yield Finding("ok", "policy", "The core cap applies, unless a node's monitor lifts it.")
+
+
+def _cache_fault(cache: Path) -> str:
+    if os.path.lexists(cache):
+        if cache.is_symlink() or not cache.is_file():
+            return "is not a regular file"
+        return "" if os.access(cache, os.R_OK | os.W_OK) else "cannot be written by this user"
+    folder = next(parent for parent in cache.absolute().parents if os.path.lexists(parent))
+    if not folder.is_dir() or not os.access(folder, os.W_OK | os.X_OK):
+        return f"cannot be made, since {folder} is not a folder that this user can write"
+    disk = os.statvfs(folder)
+    full = disk.f_blocks and disk.f_bavail * disk.f_frsize < _CACHE_SIZE
+    return f"cannot be made, since {folder} has under {size(_CACHE_SIZE)} free" if full else ""
+
+
+def _cache(config: SliceConfig) -> Finding:
+    snapshot: Snapshot | None = None
+    if fault := _cache_fault(config.cache):
+        mend = f"Point {_CACHE} at a writable file, or mount a writable volume there."
+        return Finding("FAIL", "cache", f"{config.cache} {fault}.", mend)
+    if config.cache.exists() and config.cache.stat().st_size:
+        try:
+            snapshot = read_cache(config.cache)
+        except CacheError as error:
+            mend = f"Delete it while nothing uses the GPU, or point {_CACHE} elsewhere."
+            return Finding("FAIL", "cache", f"The library {error}.", mend)
+    state = f"in the layout {snapshot.format}" if snapshot else "made at first use"
+    return Finding("ok", "cache", f"{config.cache}, {state}.")
+
+
+def examine(environment: Mapping[str, str]) -> Iterator[Finding]:
+    cards: list[CardInfo] = []
+    try:
+        cards = list_cards(environment)
+        yield from _driver(cards)
+    except NvmlError as error:
+        mend = "Give the container a GPU (--gpus, or a GPU resource). With none, try --sim."
+        yield Finding("FAIL", "driver", f"NVML does not start: {error}.", mend)
+    yield from _spelling(environment, cards)
+    try:
+        configs = [config for config in load_config(environment) if config.is_slice]
+    except LimitError as error:
+        yield from _preload(environment, wanted=True)
+        yield Finding("FAIL", "limits", f"{error}.", "Correct it: until then cuInit fails.")
+        return
+    yield from _preload(environment, wanted=bool(configs))
+    if not configs:
+        mend = "In a pod, request GPU memory. On a host, use `hamipy run --memory SIZE -- ...`."
+        yield Finding("warn", "limits", "No limit is set: this is not a slice.", mend)
+        return
+    views = view_slice(environment).cards if cards else []
+    yield from map(_memory, views)
+    yield from map(_cache, configs)
+    yield from _policy(environment, configs[0], views)
+
+
+def render_findings(findings: Sequence[Finding]) -> str:
+    lines = []
+    for level, topic, text, mend in findings:
+        lines.append(wrap(text, " " * 16, f"{level:<6}{topic:<10}"))
+        lines += [wrap(f"Mend: {mend}", " " * 16)] if mend else []
+    failed, warned = (sum(f.level == level for f in findings) for level in ("FAIL", "warn"))
+    tally = f"{count(failed, 'mistake')}, {count(warned, 'warning')}."
+    advice = "" if failed else " `hamipy probe` puts the limits to the test."
+    return "\n".join([*lines, "", tally + advice])
