@@ -24,6 +24,13 @@ COMMANDS = {
     "set": "Resize a running slice.",
     "coordinator": "Export a node's metrics, settle priority, and lend idle GPU time.",
     "install": "Put the library where the device plugins mount HAMi-core from.",
+    "apply": "Create queues, jobs and pods from Volcano's manifests.",
+    "get": "List the node, queues, jobs, podgroups, pods or events.",
+    "describe": "Show one of those in full, and why it waits.",
+    "logs": "Print a pod's output.",
+    "exec": "Run a command in a pod's slice.",
+    "wait": "Wait until a job or a pod meets a condition.",
+    "delete": "Delete jobs, pods or queues.",
     "path": "Print where the library or the simulated driver is.",
     "completion": "Print a shell's completion script.",
 }

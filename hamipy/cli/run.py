@@ -4,6 +4,7 @@ from pathlib import Path
 import click
 
 from hamipy.cli import options
+from hamipy.cli._duration import duration
 from hamipy.slice.foreground import Foreground, exit_like
 from hamipy.slice.launch import Slice
 from hamipy.views.report import render_report
@@ -17,6 +18,9 @@ from hamipy.views.text import SMALLEST_CONTEXT, size
 @click.option("--cache", type=options.FILE, help="Keep the slice in this file, or join its slice.")
 @options.sim
 @click.option("--report", is_flag=True, help="End with what was used, and what would be enough.")
+@click.option("--queue", metavar="NAME", help="Wait for room in this queue; `default` exists.")
+@click.option("--replicas", type=click.IntRange(1, 1000), help="With --queue: start all, or none.")
+@click.option("--timeout", type=duration, help="With --queue: stop waiting after, say, 10m.")
 @click.argument("words", metavar="-- COMMAND...", nargs=-1, required=True)
 def command(
     memory: int,
@@ -25,12 +29,23 @@ def command(
     cache: Path | None,
     sim: bool,
     report: bool,
+    queue: str | None,
+    replicas: int | None,
+    timeout: float | None,
     words: tuple[str, ...],
 ) -> None:
     """Run COMMAND in a slice of its own, and end as it ends.
 
     If COMMAND is `docker run` or `podman run`, the container is put in the slice.
     """
+    if queue is not None:
+        if devices or cache:
+            raise click.UsageError("a queue chooses the card and the cache file itself")
+        from hamipy.queues.foreground import run_queued
+
+        exit_like(run_queued(words, queue, memory, cores, replicas or 1, timeout, sim, report))
+    if replicas or timeout is not None:
+        raise click.UsageError("--replicas and --timeout need --queue; `default` always exists")
     foreground = Foreground()
     environment = options.environment_for(sim)
     labels = {"command": shlex.join(words)[:200]}

@@ -1,0 +1,1 @@
+"""Queues and gangs on one machine, from Volcano's manifests. See docs/queues.md."""

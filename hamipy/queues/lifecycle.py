@@ -1,0 +1,207 @@
+"""How a job's record changes: plans, exits, policies and phases. Nothing here touches the world."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+
+from hamipy.queues.model import HOLDING, LIVE, Event, Job, Pod, Wait, new_pods
+from hamipy.queues.scheduler import Plan
+from hamipy.queues.scheduler.gang import Gang
+
+_ENDINGS = {
+    "AbortJob": ("Aborting", "Aborted"),
+    "TerminateJob": ("Terminating", "Terminated"),
+    "CompleteJob": ("Completing", "Completed"),
+}
+ACTIONS = ("RestartJob", "RestartTask", "RestartPod", *_ENDINGS)
+EVENTS = ("PodEvicted", "PodFailed", "TaskCompleted", "*")
+
+
+class Lifecycle:
+    """Changes to jobs at one moment, and the events that they raise."""
+
+    def __init__(self, now: float) -> None:
+        self.now = now
+        self.events: list[Event] = []
+
+    def follow(self, plan: Plan, jobs: Mapping[str, Job]) -> None:
+        for uid, wait in plan.waits.items():
+            job = jobs[uid]
+            if wait.message and wait.cause != job.wait.cause:
+                self.event(job, "Unschedulable", f"{wait.message} ({wait.cause})", "PodGroup")
+            job.wait = wait
+        for uid, seat, beside in plan.bindings:
+            pods, position = jobs[uid].pods, seat.position
+            pods[position] = Pod(*pods[position][:2], "Bound", seat.grants, seat.slice, beside)
+        for uid in dict.fromkeys(binding.job for binding in plan.bindings):
+            jobs[uid].status = jobs[uid].status._replace(bindings=jobs[uid].status.bindings + 1)
+        for uid, positions, claimant in plan.evictions:
+            other = jobs[claimant]
+            self.evict(jobs[uid], positions, "reclaim")
+            message = f"Queue {other.spec.queue} takes back its share for {other.name}"
+            self.event(jobs[uid], "Reclaimed", message)
+
+    def started(self, job: Job, position: int) -> None:
+        pod = job.pods[position]._replace(state="Running", started=self.now)
+        job.pods[position] = pod
+        cards = ", ".join(f"{g.memory} MiB and {g.cores} cores of {g.uuid}" for g in pod.grants)
+        self._pod_event(job, position, "Started", f"Started with {cards or 'no GPU'}")
+        self.settle(job)
+
+    def ended(self, job: Job, position: int, code: int | None) -> None:
+        """All of a pod's processes have gone, so its share is released."""
+        pod = job.pods[position]
+        task = job.spec.tasks[pod.task]
+        done = pod._replace(exit_code=code, finished=self.now)
+        if pod.state == "Releasing" or code is None:
+            gone = done._replace(state="Removed") if job.status.ending else Pod(*pod[:2])
+            job.pods[position] = gone
+        elif code == 0:
+            job.pods[position] = done._replace(state="Succeeded")
+            if all(other.state == "Succeeded" for other in job.pods if other.task == pod.task):
+                self._raise(job, position, "TaskCompleted")
+        elif pod.restarts < task.restarts:
+            job.pods[position] = pod._replace(state="Bound", restarts=pod.restarts + 1)
+            self._pod_event(job, position, "BackOff", f"Exit code {code}; restarting", "Warning")
+        else:
+            job.pods[position] = done._replace(state="Failed")
+            self._pod_event(job, position, "Failed", f"Exit code {code}", "Warning")
+            job.status = job.status._replace(exit_code=job.status.exit_code or code)
+            self._raise(job, position, "PodFailed", code)
+        self.settle(job)
+
+    def evict(self, job: Job, positions: Iterable[int], why: str) -> None:
+        evicted = list(positions)
+        for position in evicted:
+            self._pod_event(job, position, "Evict", f"Pod is evicted, because of {why}", "Warning")
+        self._recreate(job, evicted)
+        for position in evicted:
+            self._raise(job, position, "PodEvicted", costs_retry=why != "reclaim")
+        # A pod that is replaced beside running ones must not lose its room to a stranger.
+        job.wait = job.wait._replace(nominated=why != "reclaim" and bool(job.positions(*LIVE)))
+        self.settle(job)
+
+    def end(self, job: Job, through: str, final: str, reason: str, message: str) -> None:
+        """Stop the workers, and take the phase `final` when they have gone."""
+        if job.finished or job.status.ending:
+            return
+        job.status = job.status._replace(ending=final)
+        self._enter(job, through, reason, message)
+        self._stop(job, job.positions(*LIVE))
+        self.settle(job)
+
+    def delete(self, job: Job) -> None:
+        job.status = job.status._replace(deleted=True)
+        self.end(job, "Terminating", "Terminated", "Deleted", "the job was deleted")
+
+    def lose(self, job: Job) -> None:
+        """Its supervisor is gone, and with it the commands, which are never read from the store."""
+        message = "its supervisor was killed, or the machine restarted; submit it again"
+        self.end(job, "Terminating", "Failed", "SupervisorLost", message)
+
+    def settle(self, job: Job) -> None:
+        status = job.status
+        if job.finished:
+            return
+        if status.ending or status.phase == "Restarting":
+            if not job.positions(*HOLDING):
+                (self._finish if status.ending else self._begin_again)(job)
+            return
+        outcome = _outcome(job)
+        if outcome:
+            self.end(job, "Completing", outcome, "", _tally(job))
+            return
+        begun = len(job.positions("Running", "Succeeded", "Failed"))
+        phase = "Running" if begun >= job.spec.min_available else "Pending"
+        if phase != status.phase:
+            self._enter(job, phase)
+
+    def _finish(self, job: Job) -> None:
+        for position in job.positions("Pending"):
+            job.pods[position] = job.pods[position]._replace(state="Removed")
+        status, job.wait = job.status, Wait(job.wait.enqueued)
+        self._enter(job, status.ending, status.reason, status.message)
+        kind = "Normal" if status.ending == "Completed" else "Warning"
+        self.event(job, status.ending, status.message, type=kind)
+
+    def _begin_again(self, job: Job) -> None:
+        job.pods, job.wait = new_pods(job.spec), Wait()
+        job.status = job.status._replace(exit_code=0)
+        self._enter(job, "Pending")
+
+    def _raise(
+        self, job: Job, position: int, event: str, code: int = 0, costs_retry: bool = True
+    ) -> None:
+        """Carry out the first policy that matches, the task's before the job's."""
+        if job.status.ending or job.status.phase == "Restarting":
+            return
+        for policy in (*job.spec.tasks[job.pods[position].task].policies, *job.spec.policies):
+            if event in policy.events or "*" in policy.events or policy.exit_code == code != 0:
+                why = f"{event} of {job.pod_name(position)}" + (f", exit code {code}" * bool(code))
+                self.event(job, "ExecuteAction", f"{policy.action} after {why}")
+                if policy.action in _ENDINGS:
+                    self.end(job, *_ENDINGS[policy.action], event, why)
+                else:
+                    self._restart(job, position, policy.action, why, costs_retry)
+                return
+
+    def _restart(self, job: Job, position: int, action: str, why: str, costs_retry: bool) -> None:
+        job.status = job.status._replace(retries=job.status.retries + costs_retry)
+        if job.status.retries >= job.spec.max_retry:
+            self.end(job, "Restarting", "Failed", "MaxRetry", f"{why}, with no retry left")
+        elif action == "RestartJob":
+            self._enter(job, "Restarting", "", why)
+            self._stop(job, job.positions(*LIVE))
+        else:
+            task = job.pods[position].task
+            siblings = [n for n, pod in enumerate(job.pods) if pod.task == task]
+            self._recreate(job, siblings if action == "RestartTask" else [position])
+            job.wait = job.wait._replace(nominated=costs_retry)
+
+    def _recreate(self, job: Job, positions: list[int]) -> None:
+        self._stop(job, positions)
+        for position in positions:
+            if job.pods[position].state != "Releasing":
+                job.pods[position] = Pod(*job.pods[position][:2])
+
+    def _stop(self, job: Job, positions: Iterable[int]) -> None:
+        for position in positions:
+            if job.pods[position].state in LIVE:
+                job.pods[position] = job.pods[position]._replace(state="Releasing")
+
+    def _enter(self, job: Job, phase: str, reason: str = "", message: str = "") -> None:
+        job.status = job.status._replace(
+            phase=phase, since=self.now, reason=reason, message=message
+        )
+
+    def event(
+        self, job: Job, reason: str, message: str, kind: str = "", type: str = "Normal"
+    ) -> None:
+        name = job.group_name if kind == "PodGroup" else job.name
+        where = (job.uid, job.namespace, kind or job.kind, name)
+        self.events.append(Event(self.now, *where, type, reason, message))
+
+    def _pod_event(
+        self, job: Job, position: int, reason: str, message: str, type: str = "Normal"
+    ) -> None:
+        where = (job.uid, job.namespace, "Pod", job.pod_name(position))
+        self.events.append(Event(self.now, *where, type, reason, message))
+
+
+def _outcome(job: Job) -> str:
+    """The final phase that the job has earned without a policy, if any yet."""
+    succeeded = len(job.positions("Succeeded"))
+    if 0 < job.spec.min_success <= succeeded:
+        return "Completed"
+    if job.positions(*HOLDING):
+        return ""
+    gang = Gang(job)
+    if any(gang.pending):
+        # Too many have failed for the rest ever to make a gang.
+        usable = [ready + len(rest) for ready, rest in zip(gang.ready, gang.pending, strict=True)]
+        return "" if gang.suffices(usable) else "Failed"
+    return "Completed" if gang.is_ready and not job.spec.min_success else "Failed"
+
+
+def _tally(job: Job) -> str:
+    return f"{len(job.positions('Succeeded'))} of {len(job.pods)} pods succeeded"

@@ -1,0 +1,222 @@
+"""What the scheduler and the store know. No command and no variable of a worker is here."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from hamipy.errors import HamipyError
+
+Amounts = tuple[tuple[str, int], ...]
+PodState = Literal["Pending", "Bound", "Running", "Releasing", "Succeeded", "Failed", "Removed"]
+
+LIVE = ("Bound", "Running")
+HOLDING = (*LIVE, "Releasing")
+READY = (*LIVE, "Succeeded")
+FINAL = ("Completed", "Failed", "Aborted", "Terminated")
+
+
+class QueueError(HamipyError):
+    """A request about queues cannot be met."""
+
+
+class Card(NamedTuple):
+    """A card, and what is held on it outside the queues. Memory is in MiB."""
+
+    uuid: str
+    name: str
+    memory: int
+    plain_slots: int = 0
+    plain_memory: int = 0
+    plain_cores: int = 0
+    foreign_memory: int = 0
+    """Held by programs in no slice."""
+
+
+class Node(NamedTuple):
+    cpu: int
+    memory: int
+    cards: tuple[Card, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Queue:
+    name: str
+    capability: Mapping[str, int] = field(default_factory=dict)
+    deserved: Mapping[str, int] = field(default_factory=dict)
+    guarantee: Mapping[str, int] = field(default_factory=dict)
+    reclaimable: bool = True
+    priority: int = 0
+    open: bool = True
+
+
+class Gpu(NamedTuple):
+    """A pod's request, for each of its cards. No memory and no percentage is a whole card."""
+
+    cards: int
+    memory: int = 0
+    percent: int = 0
+    cores: int = 0
+    resource: str = "volcano.sh/vgpu-number"
+    """The name under which the cards were asked for."""
+    spread: bool = False
+    apart: bool = False
+    """No two pods of the job share a card."""
+    use_types: tuple[str, ...] = ()
+    avoid_types: tuple[str, ...] = ()
+    use_uuids: tuple[str, ...] = ()
+    avoid_uuids: tuple[str, ...] = ()
+
+
+class Demand(NamedTuple):
+    """What one pod asks for."""
+
+    charge: Amounts = ()
+    """Its plain request, which its queue is charged."""
+    gpu: Gpu | None = None
+    devices: Amounts = ()
+    """What its DRA claim is charged."""
+    claim: str = ""
+    """The namespace and name of a claim that pods share."""
+
+
+class Policy(NamedTuple):
+    action: str
+    events: tuple[str, ...] = ()
+    exit_code: int = 0
+
+
+class Task(NamedTuple):
+    name: str
+    replicas: int
+    min_available: int
+    demand: Demand
+    policies: tuple[Policy, ...] = ()
+    restarts: int = 0
+    """How often a failed pod starts again in its place."""
+    preemptable: bool = True
+    may_reclaim: bool = True
+
+
+class Spec(NamedTuple):
+    queue: str
+    tasks: tuple[Task, ...]
+    min_available: int
+    min_resources: Amounts = ()
+    priority: int = 0
+    max_retry: int = 3
+    min_success: int = 0
+    policies: tuple[Policy, ...] = ()
+
+    def task_minimums(self) -> list[int]:
+        """Volcano ignores them all if the job's minimum is below their sum."""
+        minimums = [task.min_available for task in self.tasks]
+        return minimums if sum(minimums) <= self.min_available else [0] * len(minimums)
+
+
+class Grant(NamedTuple):
+    uuid: str
+    memory: int
+    cores: int
+
+
+class Pod(NamedTuple):
+    task: int
+    replica: int
+    state: PodState = "Pending"
+    grants: tuple[Grant, ...] = ()
+    slice: str = ""
+    """Names its cache file; pods with one claim have the same."""
+    beside: int = 0
+    """The number of the starving job that it was started beside, if any."""
+    exit_code: int | None = None
+    restarts: int = 0
+    started: float = 0.0
+    finished: float = 0.0
+
+
+class Status(NamedTuple):
+    phase: str = "Pending"
+    since: float = 0.0
+    reason: str = ""
+    message: str = ""
+    ending: str = ""
+    """The final phase that the job takes once its workers have gone."""
+    retries: int = 0
+    bindings: int = 0
+    exit_code: int = 0
+    """Of the first worker that failed."""
+    deleted: bool = False
+
+
+class Wait(NamedTuple):
+    """What the scheduler remembers of a job between passes."""
+
+    enqueued: bool = False
+    message: str = ""
+    """Volcano's words for why the gang has not started."""
+    cause: str = ""
+    """Ours."""
+    nominated: bool = False
+    """Room is being freed for it, and it is served first."""
+    overtaken: int = 0
+
+
+@dataclass(slots=True)
+class Job:
+    """A Job, or a bare Pod as a job of one."""
+
+    uid: str
+    number: int
+    """Counts submissions, so lower is older."""
+    kind: str
+    namespace: str
+    name: str
+    owner: int
+    created: float
+    spec: Spec
+    pods: list[Pod]
+    status: Status = field(default_factory=Status)
+    wait: Wait = field(default_factory=Wait)
+    attached: bool = False
+    """Started by `hamipy run`, whose terminal gets its output."""
+
+    @property
+    def finished(self) -> bool:
+        return self.status.phase in FINAL
+
+    @property
+    def is_holding(self) -> bool:
+        return any(pod.state in HOLDING for pod in self.pods)
+
+    @property
+    def group_name(self) -> str:
+        return f"{self.name if self.kind == 'Job' else 'podgroup'}-{self.uid}"
+
+    def pod_name(self, position: int) -> str:
+        pod = self.pods[position]
+        if self.kind == "Pod":
+            return self.name
+        return f"{self.name}-{self.spec.tasks[pod.task].name}-{pod.replica}"
+
+    def demand(self, position: int) -> Demand:
+        return self.spec.tasks[self.pods[position].task].demand
+
+    def positions(self, *states: str) -> list[int]:
+        return [position for position, pod in enumerate(self.pods) if pod.state in states]
+
+
+def new_pods(spec: Spec) -> list[Pod]:
+    return [Pod(n, index) for n, task in enumerate(spec.tasks) for index in range(task.replicas)]
+
+
+class Event(NamedTuple):
+    time: float
+    job: str
+    namespace: str
+    kind: str
+    name: str
+    type: str
+    reason: str
+    message: str

@@ -1,0 +1,85 @@
+"""Deleting objects."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Sequence
+
+from hamipy.queues import session
+from hamipy.queues.manifests import Definition
+from hamipy.queues.model import LIVE, Job, QueueError
+from hamipy.queues.store import Store
+from hamipy.queues.views import Item, Query, Snapshot
+
+
+def choose(snapshot: Snapshot, queries: Sequence[Query], missing_ok: bool) -> list[Item]:
+    """What the queries name. A sweep leaves out other users' jobs and the queue `default`."""
+    items = []
+    for query in queries:
+        found = query.find(snapshot, missing_ok=missing_ok)
+        items += [item for item in found if query.is_named or _may_sweep(item)]
+    jobs = {item.job.uid for item in items if item.job and item.kind == "Job"}
+    return [i for i in items if not (i.kind == "Pod" and i.job and i.job.uid in jobs)]
+
+
+def _may_sweep(item: Item) -> bool:
+    if item.job:
+        return item.job.owner == os.geteuid()
+    return (item.kind, item.name) != ("Queue", "default")
+
+
+def delete(store: Store, items: Sequence[Item], *, wait: bool = True) -> None:
+    """Delete all, or none. With `wait`, return when their workers have gone."""
+    for item in items:
+        if item.kind in ("Node", "Event", "PodGroup"):
+            hint = "; delete its job" if item.kind == "PodGroup" else ""
+            raise QueueError(f"a {item.kind.lower()} cannot be deleted{hint}")
+        if item.job:
+            session.require_owner(item.job)
+    definitions = [item.definition for item in items if item.definition]
+    evicted = [i for i in items if i.job and i.kind != i.job.kind]
+    doomed = [i.job for i in items if i.job and i.kind == i.job.kind]
+    with session.change(store, thorough=True) as changing:
+        for job in filter(None, (store.job(job.uid) for job in doomed)):
+            changing.life.delete(changing.include(job))
+        for item in evicted:
+            owner = changing.jobs.get(item.job.uid if item.job else "")
+            if owner and owner.pods[item.position].state in LIVE:
+                changing.life.evict(owner, [item.position], "deletion")
+        for definition in definitions:
+            _require_unused((j for j in changing.jobs.values() if not j.status.deleted), definition)
+    if wait:
+        session.wait_until(store, lambda: all(_is_gone(store, i) for i in items if i.job))
+    if definitions:
+        session.wait_until(store, lambda: not any(_are_leaving(store, d) for d in definitions))
+        with session.change(store) as changing:
+            for definition in definitions:
+                _require_unused(changing.jobs.values(), definition)
+                store.undefine(definition)
+
+
+def _is_gone(store: Store, item: Item) -> bool:
+    job = store.job(item.job.uid) if item.job else None
+    if not job or item.kind == job.kind:
+        return not job
+    return job.pods[item.position].state != "Releasing"
+
+
+def _uses(job: Job, definition: Definition) -> bool:
+    kind, namespace, name = definition[:3]
+    if kind == "ResourceClaim":
+        return any(task.demand.claim == f"{namespace}/{name}" for task in job.spec.tasks)
+    return (kind, name) == ("Queue", job.spec.queue)
+
+
+def _are_leaving(store: Store, definition: Definition) -> bool:
+    return any(job.status.deleted and _uses(job, definition) for job in store.unfinished())
+
+
+def _require_unused(jobs: Iterable[Job], definition: Definition) -> None:
+    title = f"{definition.kind.lower()} {definition.name}"
+    if title == "queue default":
+        raise QueueError("the queue `default` cannot be deleted")
+    for job in jobs:
+        if not job.finished and _uses(job, definition):
+            raise QueueError(f"{title} is in use by {job.name}; delete that first")

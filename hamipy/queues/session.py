@@ -1,0 +1,129 @@
+"""One change to the store, and the scheduling that follows from it.
+
+There is no scheduler process: whoever changes something runs the pass, in the same transaction.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import time
+from collections.abc import Callable, Iterator
+
+from hamipy.queues import codec, leftovers, machine
+from hamipy.queues.lifecycle import Lifecycle
+from hamipy.queues.model import HOLDING, Job, Node, QueueError
+from hamipy.queues.scheduler import schedule
+from hamipy.queues.store import Store
+
+POLL_SECONDS = 0.05
+
+
+class Session:
+    def __init__(self, store: Store, node: Node) -> None:
+        self.store, self.node, self.life = store, node, Lifecycle(time.time())
+        self.jobs = {job.uid: job for job in store.unfinished()}
+        self._before = {uid: codec.state_of(job) for uid, job in self.jobs.items()}
+
+    def include(self, job: Job) -> Job:
+        """The session's own copy of a job, which may be new or finished."""
+        self._before.setdefault(job.uid, codec.state_of(job))
+        return self.jobs.setdefault(job.uid, job)
+
+    def recover(self, job: Job) -> None:
+        """Fail a job that has lost its supervisor, and release its share once nothing is left."""
+        self.life.lose(job)
+        if job.is_holding and not leftovers.remain(self.store.home, job.uid):
+            for position in job.positions(*HOLDING):
+                self.life.ended(job, position, None)
+
+    def schedule(self) -> None:
+        queues = self.store.queues()
+        may_reclaim = any(queue.deserved for queue in queues.values())
+        while True:
+            plan = schedule(self.node, queues, [j for j in self.jobs.values() if not j.finished])
+            self.life.follow(plan, self.jobs)
+            # What one pass starts, only the next can reclaim.
+            if not (plan.bindings and may_reclaim):
+                return
+
+    def save(self) -> list[Job]:
+        """Returns the jobs that changed."""
+        changed = [j for j in self.jobs.values() if codec.state_of(j) != self._before[j.uid]]
+        self.store.save(changed)
+        self.store.record(self.life.events)
+        self.store.put_setting("node", self.node)
+        for job in changed:
+            if job.finished and job.status.deleted:
+                self.store.remove(job.uid)
+            # Before the commit, so that a kill in between cannot lose it. A woken supervisor
+            # takes the write lock, and so waits for this transaction.
+            if job.attached or codec.state_of(job)[::2] != self._before[job.uid][::2]:
+                self.store.home.wake(job.uid)
+        return changed
+
+    def freed_slices(self, changed: list[Job]) -> set[str]:
+        before = (pod for job in changed for pod in self._before[job.uid][2])
+        freed = {pod.slice for pod in before if pod.state in HOLDING and pod.slice}
+        pods = (pod for job in self.jobs.values() for pod in job.pods) if freed else ()
+        return freed - {pod.slice for pod in pods if pod.state in HOLDING}
+
+
+@contextlib.contextmanager
+def change(store: Store, node: Node | None = None, *, thorough: bool = False) -> Iterator[Session]:
+    """Nothing is kept if the block raises. `thorough` checks waiting jobs' supervisors too."""
+    home = store.home
+    lost = lost_jobs(store, thorough=thorough)
+    for job in lost:
+        if job.is_holding:
+            leftovers.clear(home, job.uid)
+    node = node or machine.read_node(store)
+    with store.writing():
+        session = Session(store, node)
+        for job in lost:
+            if job.uid in session.jobs:
+                session.recover(session.jobs[job.uid])
+        yield session
+        session.schedule()
+        changed = session.save()
+    for slice_id in session.freed_slices(changed):
+        home.remove_claim(slice_id)
+    for job in changed:
+        if job.finished and job.status.deleted:
+            home.remove_job(job.uid)
+
+
+def lost_jobs(store: Store, *, thorough: bool = False) -> list[Job]:
+    jobs = store.unfinished() if thorough else store.holding()
+    return [job for job in jobs if not store.home.is_supervised(job.uid)]
+
+
+def refresh(store: Store) -> None:
+    """Make the records true before they are shown."""
+    if lost_jobs(store, thorough=True):
+        with change(store, thorough=True):
+            pass
+
+
+def wait_until(store: Store, condition: Callable[[], bool], timeout: float | None = None) -> bool:
+    """Ask again whenever the store changes. False if the time ran out."""
+    started = checked = time.monotonic()
+    seen = None
+    while True:
+        if seen != (revision := store.revision()):
+            seen = revision
+            with store.reading():
+                if condition():
+                    return True
+        now = time.monotonic()
+        if timeout is not None and now - started >= timeout:
+            return False
+        if now - checked > 1:
+            refresh(store)
+            checked, seen = now, None
+        time.sleep(POLL_SECONDS if now - started < 5 else 4 * POLL_SECONDS)
+
+
+def require_owner(job: Job) -> None:
+    if os.geteuid() not in (0, job.owner):
+        raise QueueError(f"{job.kind.lower()} {job.name} belongs to another user (uid {job.owner})")

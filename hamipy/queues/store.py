@@ -1,0 +1,233 @@
+"""The SQLite store. Others in the group write it, so nothing read from it is ever executed."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import signal
+import sqlite3
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+from hamipy.queues import codec
+from hamipy.queues.files import Home
+from hamipy.queues.manifests.definitions import DEFAULT_QUEUE, Definition, read_queue
+from hamipy.queues.model import Event, Job, Queue, QueueError
+
+SCHEMA_VERSION = 1
+KEPT_EVENTS = 10_000
+BUSY_SECONDS = 60
+
+_SCHEMA = """
+CREATE TABLE settings (name TEXT PRIMARY KEY, value TEXT NOT NULL);
+CREATE TABLE definitions (
+    kind TEXT, namespace TEXT, name TEXT, manifest TEXT NOT NULL, created REAL NOT NULL,
+    PRIMARY KEY (kind, namespace, name));
+CREATE TABLE jobs (
+    uid TEXT NOT NULL UNIQUE, number INTEGER PRIMARY KEY AUTOINCREMENT, kind TEXT, namespace TEXT,
+    name TEXT, owner INTEGER, created REAL, attached INTEGER, finished INTEGER, holding INTEGER,
+    spec TEXT NOT NULL, state TEXT NOT NULL, UNIQUE (kind, namespace, name));
+CREATE INDEX unfinished_jobs ON jobs (finished, holding);
+CREATE TABLE manifests (
+    uid TEXT PRIMARY KEY REFERENCES jobs (uid) ON DELETE CASCADE, manifest TEXT NOT NULL);
+CREATE TABLE events (
+    number INTEGER PRIMARY KEY AUTOINCREMENT, time REAL, job TEXT, namespace TEXT, kind TEXT,
+    name TEXT, type TEXT, reason TEXT, message TEXT)
+"""
+_JOB = "uid, number, kind, namespace, name, owner, created, attached, spec, state"
+
+
+class StoreBusy(QueueError):
+    """Another process has held the store for too long."""
+
+
+class Store:
+    """One connection, which must be closed before a `fork` whose child opens another."""
+
+    def __init__(self, home: Home | None = None) -> None:
+        self.home = home or Home()
+        self.path = self.home.root / "queues.db"
+        if not self.path.exists():
+            # SQLite gives its side files the mode of this one.
+            os.close(self.home.open(self.path, os.O_RDONLY))
+        with self._errors():
+            self._db = sqlite3.connect(self.path, timeout=BUSY_SECONDS, isolation_level=None)
+        self._run("PRAGMA foreign_keys = ON")
+        self._run("PRAGMA synchronous = FULL")
+        if not self._version():
+            self._create()
+        if (version := self._version()) != SCHEMA_VERSION:
+            raise QueueError(
+                f"{self.path} has schema version {version}, and this hamipy reads version "
+                f"{SCHEMA_VERSION}: use the hamipy that wrote it, or another HAMIPY_HOME"
+            )
+
+    def __enter__(self) -> Store:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._db.close()
+
+    def _version(self) -> int:
+        return int(self._run("PRAGMA user_version")[0][0])
+
+    def _create(self) -> None:
+        # Changing the journal mode does not wait for a lock as other statements do.
+        for tries_left in reversed(range(500)):
+            try:
+                self._run("PRAGMA journal_mode = WAL")
+                break
+            except StoreBusy:
+                if not tries_left:
+                    raise
+                time.sleep(0.02)
+        with self.writing():
+            if not self._version():
+                for statement in _SCHEMA.split(";"):
+                    self._run(statement)
+                self.define(Definition("Queue", "", "default", DEFAULT_QUEUE))
+                self._run(f"PRAGMA user_version = {SCHEMA_VERSION}")
+
+    @contextlib.contextmanager
+    def _errors(self) -> Iterator[None]:
+        try:
+            yield
+        except (sqlite3.Error, ValueError, TypeError, LookupError) as error:
+            failure = StoreBusy if "is locked" in str(error) else QueueError
+            raise failure(f"cannot use the queues' store {self.path}: {error}") from error
+
+    def _run(self, statement: str, *values: Any) -> list[Any]:
+        with self._errors():
+            return self._db.execute(statement, values).fetchall()
+
+    @contextlib.contextmanager
+    def _transaction(self, begin: str) -> Iterator[None]:
+        self._run(begin)
+        try:
+            yield
+            self._run("COMMIT")
+        finally:
+            if self._db.in_transaction:
+                self._run("ROLLBACK")
+
+    def reading(self) -> contextlib.AbstractContextManager[None]:
+        return self._transaction("BEGIN")
+
+    @contextlib.contextmanager
+    def writing(self) -> Iterator[None]:
+        # Ctrl-Z in one terminal must not stop everybody's jobs.
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTSTP])
+        try:
+            with self._transaction("BEGIN IMMEDIATE"):
+                yield
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+    def revision(self) -> int:
+        """Changes whenever another connection commits."""
+        return int(self._run("PRAGMA data_version")[0][0])
+
+    def setting(self, name: str) -> Any:
+        rows = self._run("SELECT value FROM settings WHERE name = ?", name)
+        with self._errors():
+            return json.loads(rows[0][0]) if rows else None
+
+    def put_setting(self, name: str, value: Any) -> None:
+        self._run("INSERT OR REPLACE INTO settings VALUES (?, ?)", name, codec.encode(value))
+
+    def definitions(self, kind: str = "%") -> list[Definition]:
+        rows = self._run("SELECT * FROM definitions WHERE kind LIKE ? ORDER BY rowid", kind)
+        with self._errors():
+            return [Definition(k, space, name, json.loads(m), t) for k, space, name, m, t in rows]
+
+    def queues(self) -> dict[str, Queue]:
+        return {found.name: read_queue(found.document) for found in self.definitions("Queue")}
+
+    def define(self, definition: Definition) -> None:
+        self._run(
+            "INSERT INTO definitions VALUES (?, ?, ?, ?, ?)"
+            " ON CONFLICT (kind, namespace, name) DO UPDATE SET manifest = excluded.manifest",
+            *definition[:3],
+            codec.encode(definition.manifest),
+            time.time(),
+        )
+
+    def undefine(self, definition: Definition) -> None:
+        self._run(
+            "DELETE FROM definitions WHERE (kind, namespace, name) = (?, ?, ?)", *definition[:3]
+        )
+
+    def _jobs(self, condition: str, *values: Any) -> list[Job]:
+        jobs = []
+        rows = self._run(f"SELECT {_JOB} FROM jobs WHERE {condition} ORDER BY number", *values)
+        with self._errors():
+            for uid, number, kind, namespace, name, owner, created, attached, spec, state in rows:
+                status, wait, pods = codec.decode_state(state)
+                identity = uid, number, kind, namespace, name, owner, created
+                jobs.append(
+                    Job(*identity, codec.decode_spec(spec), [*pods], status, wait, bool(attached))
+                )
+        return jobs
+
+    def jobs(self) -> list[Job]:
+        return self._jobs("1")
+
+    def unfinished(self) -> list[Job]:
+        return self._jobs("finished = 0")
+
+    def holding(self) -> list[Job]:
+        return self._jobs("finished = 0 AND holding")
+
+    def job(self, uid: str) -> Job | None:
+        return next(iter(self._jobs("uid = ?", uid)), None)
+
+    def named(self, kind: str, namespace: str, name: str) -> Job | None:
+        found = self._jobs("(kind, namespace, name) = (?, ?, ?)", kind, namespace, name)
+        return next(iter(found), None)
+
+    def old_runs(self, owner: int, keep: int) -> list[str]:
+        """A user's finished jobs of `hamipy run`, but for the newest."""
+        statement = (
+            "SELECT uid FROM jobs WHERE finished = 1 AND attached AND owner = ?"
+            " ORDER BY number DESC LIMIT -1 OFFSET ?"
+        )
+        return [uid for (uid,) in self._run(statement, owner, keep)]
+
+    def manifest(self, uid: str) -> dict[str, Any]:
+        rows = self._run("SELECT manifest FROM manifests WHERE uid = ?", uid)
+        with self._errors():
+            return dict(json.loads(rows[0][0])) if rows else {}
+
+    def add(self, job: Job, manifest: dict[str, Any]) -> None:
+        """Gives the job its number."""
+        identity = job.uid, job.kind, job.namespace, job.name, job.owner, job.created, job.attached
+        self._run(
+            "INSERT INTO jobs VALUES (?, NULL, ?, ?, ?, ?, ?, ?, 0, 0, ?, ?)",
+            *identity,
+            codec.encode(job.spec),
+            codec.encode(codec.state_of(job)),
+        )
+        job.number = self._run("SELECT last_insert_rowid()")[0][0]
+        self._run("INSERT INTO manifests VALUES (?, ?)", job.uid, codec.encode(manifest))
+
+    def save(self, jobs: Iterable[Job]) -> None:
+        rows = [(j.finished, j.is_holding, codec.encode(codec.state_of(j)), j.uid) for j in jobs]
+        with self._errors():
+            self._db.executemany(
+                "UPDATE jobs SET finished = ?, holding = ?, state = ? WHERE uid = ?", rows
+            )
+
+    def remove(self, uid: str) -> None:
+        self._run("DELETE FROM jobs WHERE uid = ?", uid)
+
+    def events(self) -> list[Event]:
+        return [Event(*row[1:]) for row in self._run("SELECT * FROM events ORDER BY number")]
+
+    def record(self, events: Sequence[Event]) -> None:
+        if not events:
+            return
+        with self._errors():
+            self._db.executemany("INSERT INTO events VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)", events)
+        self._run("DELETE FROM events WHERE number <= last_insert_rowid() - ?", KEPT_EVENTS)

@@ -1,0 +1,57 @@
+"""Noticing room that appears outside the queues, which no transaction announces.
+
+Of all the supervisors whose jobs wait, one holds a lock and looks at the machine. The others
+sleep on that lock, so the kernel hands it on even if its holder is killed.
+"""
+
+from __future__ import annotations
+
+import fcntl
+import os
+import threading
+
+from hamipy.queues import codec, machine, session
+from hamipy.queues.files import Home
+from hamipy.queues.model import Node
+from hamipy.queues.store import Store
+
+LOOK_SECONDS = 0.2
+
+
+class Watch:
+    def __init__(self, home: Home, uid: str) -> None:
+        self._home, self._uid = home, uid
+        self._fd = home.open(home.root / "watch.lock", os.O_RDWR)
+        self._queueing = False
+        self._held = threading.Event()
+
+    def on_duty(self, wanted: bool) -> bool:
+        """Join or leave the line for the lock. The supervisor is woken when it gets it."""
+        if self._held.is_set() and not wanted:
+            self._held.clear()
+            self._queueing = False
+            fcntl.lockf(self._fd, fcntl.LOCK_UN)
+        elif wanted and not self._queueing:
+            self._queueing = True
+            threading.Thread(target=self._queue_up, daemon=True).start()
+        return self._held.is_set()
+
+    def _queue_up(self) -> None:
+        fcntl.lockf(self._fd, fcntl.LOCK_EX)
+        self._held.set()
+        self._home.wake(self._uid)
+
+
+def look(store: Store) -> None:
+    """Schedule if there is more room than the last pass saw, or a share has lost its owner."""
+    node, seen = machine.read_node(store), store.setting("node")
+    if not seen or _has_grown(node, codec.decode_node(seen)) or session.lost_jobs(store):
+        with session.change(store, node):
+            pass
+
+
+def _has_grown(node: Node, seen: Node) -> bool:
+    if [card[:3] for card in node.cards] != [card[:3] for card in seen.cards]:
+        return True
+    pairs = zip(node.cards, seen.cards, strict=True)
+    return any(now < then for a, b in pairs for now, then in zip(a[3:], b[3:], strict=True))

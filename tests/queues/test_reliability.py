@@ -1,0 +1,129 @@
+import contextlib
+import json
+import os
+import signal
+import sqlite3
+import stat
+import subprocess
+import sys
+
+import pytest
+
+from hamipy.queues.model import QueueError
+from hamipy.queues.store import Store
+from tests.queues.build import job, vgpu
+from tests.support import ROOT, wait_for
+
+# A child in a session of its own, which neither a process group nor a parent's death reaches.
+STRAY = "setsid sleep 601 & echo up; exec sleep 600"
+
+
+def family(site):
+    """The supervisor, the keeper and the worker of the one running pod."""
+
+    def workers():
+        return [p for p in site.processes() if p.cmdline() in (["sleep", "600"], ["sleep", "601"])]
+
+    wait_for(lambda: len(workers()), 2)
+    (worker,) = (process for process in workers() if process.cmdline()[1] == "600")
+    return worker.parent().parent(), worker.parent(), worker
+
+
+def kill_together(processes):
+    for number in (signal.SIGSTOP, signal.SIGKILL):
+        for process in processes:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(process.pid, number)
+
+
+def test_fifty_submitters_of_which_half_are_killed(site):
+    program = [sys.executable, ROOT / "tests/queues/submitters.py"]
+    environment = os.environ | {"PYTHONPATH": str(ROOT)}
+    ran = subprocess.run(program, cwd=site.folder, env=environment, capture_output=True, text=True)
+    codes = json.loads((site.folder / "codes.json").read_text())
+    assert set(codes[::2]) == {0}, ran.stderr
+    assert -signal.SIGKILL in codes
+    site.wait("Completed", "job", "--all")
+    phases = site.phases()
+    for number, code in enumerate(codes):
+        assert (f"a{number}" in phases) == (f"b{number}" in phases)
+        assert code or f"a{number}" in phases
+    assert site.card() == {"slots": 0, "memory": 0, "cores": 0}
+
+
+@pytest.mark.parametrize("killed", [[0], [1], [0, 1]], ids=["supervisor", "keeper", "both"])
+def test_a_kill_leaves_no_worker_and_the_share_goes_to_the_next(site, killed):
+    site.apply(job("first", vgpu(8000), 1, STRAY), job("next", vgpu(8000), 1, "touch done"))
+    members = family(site)
+    kill_together([members[n] for n in killed])
+    # No command is run meanwhile: the waiting job's own supervisor has to notice.
+    wait_for((site.folder / "done").exists)
+    wait_for(site.processes, [])
+    assert site.phases() == {"first": "Failed", "next": "Completed"}
+
+
+def test_a_worker_s_children_end_with_it(site):
+    site.apply(job("j", command="setsid sleep 601 &"), wait=True)
+    wait_for(site.processes, [])
+
+
+def test_after_a_reboot_the_records_remain_and_the_shares_do_not(site):
+    site.apply(job("running", vgpu(8000), 1, STRAY), job("waiting", vgpu(8000)))
+    family(site)
+    kill_together(site.processes())
+    wait_for(site.processes, [])
+    reasons = [found["status"]["state"]["reason"] for found in site.get("job")]
+    assert (reasons, site.card()["slots"]) == (["SupervisorLost"] * 2, 0)
+    site.apply(job("new", vgpu(8000), 1, "true"), wait=True)
+
+
+def test_the_watch_passes_on_when_its_holder_is_killed(site):
+    with site.simulator.add_neighbour(8000):
+        site.apply(job("first", vgpu(5000)))
+        watcher = site.processes()
+        site.apply(job("second", vgpu(5000), 1, "touch done"))
+        kill_together(watcher)
+    wait_for((site.folder / "done").exists)
+
+
+def test_text_in_the_store_is_never_run(site):
+    with site.simulator.add_neighbour(8000):
+        site.apply(job("j", vgpu(5000), 1, "echo submitted"))
+        with Store() as store, contextlib.closing(sqlite3.connect(store.path)) as db, db:
+            db.execute("UPDATE manifests SET manifest = replace(manifest, 'submitted', 'edited')")
+    site.wait("Completed", "job/j")
+    assert "echo edited" in site("get", "job/j", "-o", "json")
+    assert site("logs", "job/j") == "submitted\n"
+
+
+def test_another_user_s_job_is_not_ours_to_touch(site, monkeypatch):
+    site.apply(job("j"))
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "geteuid", lambda: 54321)
+        for words in (("delete", "job", "j"), ("exec", "j-w-0", "true")):
+            with pytest.raises(QueueError, match="belongs to another user"):
+                site(*words)
+        assert "No resources" in site("delete", "--all")
+
+
+@pytest.mark.parametrize(("home", "store", "log"), [(0o2770, 0o660, 0o640), (0o755, 0o600, 0o600)])
+def test_only_a_group_s_folder_is_shared(site, home, store, log):
+    site.home.mkdir()
+    site.home.chmod(home)
+    site.apply(job("j", command="true"), wait=True)
+    paths = site.home / "queues/queues.db", next(site.home.glob("queues/jobs/*/0.log"))
+    assert [stat.S_IMODE(path.stat().st_mode) for path in paths] == [store, log]
+
+
+def test_a_store_of_another_version_or_a_damaged_one_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setenv("HAMIPY_HOME", str(tmp_path))
+    with Store() as store, contextlib.closing(sqlite3.connect(store.path)) as db:
+        db.execute("PRAGMA user_version = 99")
+    with pytest.raises(QueueError, match="schema version 99"):
+        Store()
+    monkeypatch.setenv("HAMIPY_HOME", str(tmp_path / "other"))
+    with Store() as store:
+        pass
+    store.path.write_text("not a database, though long enough to be taken for one")
+    with pytest.raises(QueueError, match="cannot use the queues' store"):
+        Store()
