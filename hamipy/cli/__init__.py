@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 # The summaries stand here so that `hamipy --help` imports no command.
 COMMANDS = {
     "run": "Run a command in a slice of its own.",
+    "probe": "Test whether a slice's limits hold.",
     "smi": "Show the slice as nvidia-smi would.",
     "top": "Watch the slice's use against its limits.",
     "why": "Explain the latest out-of-memory errors.",

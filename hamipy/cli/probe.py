@@ -1,0 +1,145 @@
+"""`hamipy probe`."""
+
+from __future__ import annotations
+
+import os
+import signal
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, NoReturn, TextIO
+
+import click
+
+from hamipy.errors import HamipyError
+from hamipy.probe.checks import list_checks
+from hamipy.probe.model import ProbeError, Report
+from hamipy.probe.reports import printable
+from hamipy.probe.reports.data import render_error_json, render_json, render_junit
+from hamipy.probe.reports.page import render_page
+from hamipy.probe.reports.plain import render_plain
+from hamipy.probe.runner import TIMEOUT, run_probe
+
+_FILE = click.Path(dir_okay=False, path_type=Path)
+
+
+def _complete(context: click.Context, parameter: click.Parameter, start: str) -> list[str]:
+    names = dict.fromkeys(name for check in list_checks() for name in (check.group, check.name))
+    return [name for name in names if name.startswith(start)]
+
+
+_NAMES: dict[str, Any] = {"multiple": True, "metavar": "GROUP_OR_NAME", "shell_complete": _complete}
+
+
+@click.command(context_settings={"allow_interspersed_args": False})
+@click.option("--memory", metavar="SIZE", help="Test a new slice with this limit, such as 2000m.")
+@click.option("--cores", metavar="N", help="Test a new slice with this percentage of GPU time.")
+@click.option("--sim", is_flag=True, help="Use the simulated driver.")
+@click.option("--library", metavar="PATH|none", help="The enforcer to preload.")
+@click.option("--list", "listing", is_flag=True, help="List the checks, and run none.")
+@click.option("--only", help="Run only these checks.", **_NAMES)
+@click.option("--skip", help="Leave these checks out.", **_NAMES)
+@click.option("--quick", is_flag=True, help="Check the injection and one boundary.")
+@click.option("--expect-memory", metavar="SIZE", help="The memory that was requested.")
+@click.option("--expect-cores", metavar="N", help="The percentage that was requested.")
+@click.option("--expect-exclusive", is_flag=True, help="Whole cards or MIG: no limit is right.")
+@click.option("--annotations", type=_FILE, help="Expect the grant in this Downward API file.")
+@click.option(
+    "--memory-factor",
+    type=click.IntRange(1, 1 << 20),
+    default=1,
+    metavar="N",
+    help="Volcano's gpuMemoryFactor, for --annotations.",
+)
+@click.option("--force", is_flag=True, help="Fill the slice although other processes live in it.")
+@click.option(
+    "--timeout", default=TIMEOUT, metavar="SECONDS", show_default=True, help="For each check."
+)
+@click.option("--json", "as_json", is_flag=True, help="Print the report as JSON.")
+@click.option("--junit", type=_FILE, help="Also write JUnit XML.")
+@click.option("--html", type=_FILE, help="Also write a self-contained page.")
+@click.argument("then", nargs=-1, metavar="[-- CMD...]")
+def command(
+    listing: bool,
+    as_json: bool,
+    junit: Path | None,
+    html: Path | None,
+    then: tuple[str, ...],
+    **options: Any,
+) -> None:
+    """Test whether a slice's limits hold, by allocating and running against them.
+
+    With no options it tests the limits and the enforcer of the container that it is in. If they
+    hold and CMD is given, it becomes CMD.
+
+    Exit status: 0, the limits hold; 1, they do not; 2, it could not run or could not tell.
+    """
+    if listing:
+        for check in list_checks(options["only"], options["skip"], quick=options["quick"]):
+            click.echo(f"{check.name:24}{check.summary}")
+        return
+    if then and any(options[name] for name in ("memory", "cores", "sim", "library")):
+        raise ProbeError(
+            "CMD would run outside the slice under test: use "
+            "`hamipy run OPTIONS -- hamipy probe --quick -- CMD`"
+        )
+    # The standard output of a gated container is its command's.
+    stream = sys.stderr if then else sys.stdout
+    files = {path: render for path, render in ((junit, render_junit), (html, render_page)) if path}
+    try:
+        _check_writable(files)
+        report = _run(options, stream, as_json=as_json)
+    except HamipyError as error:
+        if as_json:
+            click.echo(render_error_json(str(error)), stream, nl=False)
+        raise ProbeError(printable(str(error))) from error
+    for path, render in files.items():
+        path.write_text(render(report), encoding="utf-8")
+    if then and not report.exit_code:
+        _become(then)
+    sys.exit(report.exit_code)
+
+
+def _check_writable(files: Iterable[Path]) -> None:
+    for path in files:
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise ProbeError(f"cannot write {str(path)!r}: {error.strerror}") from error
+        if not os.access(path if path.exists() else path.parent, os.W_OK):
+            raise ProbeError(f"cannot write {str(path)!r}: it or its folder is read-only")
+
+
+def _run(options: dict[str, Any], stream: TextIO, *, as_json: bool) -> Report:
+    # Leaving by an exception ends the workers, and with them all that the probe holds.
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, lambda received, _: sys.exit(128 + received))
+    if as_json or not stream.isatty():
+        report = run_probe(**options)
+        text = render_json(report) if as_json else render_plain(report)
+        encoding = stream.encoding or "ascii"
+        click.echo(text.encode(encoding, "backslashreplace").decode(encoding), stream, nl=False)
+        return report
+    from rich.console import Console
+
+    from hamipy.probe.reports.terminal import LiveProgress, print_table
+
+    console = Console(file=stream)
+    live = LiveProgress(console)
+    with live.progress:
+        report = run_probe(**options, observer=live)
+    print_table(report, console)
+    return report
+
+
+def _become(arguments: tuple[str, ...]) -> NoReturn:
+    # Python ignores these two, and an ignored signal stays so across exec.
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(number, signal.SIG_DFL)
+    try:
+        os.execvp(arguments[0], arguments)
+    except (OSError, ValueError) as error:
+        reason = getattr(error, "strerror", error)
+        click.echo(f"hamipy: cannot run {arguments[0]!r}: {reason}", err=True)
+        sys.exit(127 if isinstance(error, FileNotFoundError) else 126)

@@ -1,0 +1,116 @@
+"""How much work does a load that wants the whole card get done under the core cap?"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+
+from hamipy.probe.bench import Bench
+from hamipy.probe.checks.base import Check, breach
+from hamipy.probe.model import Finding, Share
+from hamipy.probe.target import entry_of, snapshot_of
+
+TOLERANCE = 5
+"""Points over the cap that still pass."""
+SETTLE_SECONDS = 0.5
+"""Left out at the start, in which an enforcer may spend saved credit."""
+WINDOWS = (2.0, 4.0)
+"""The second is run only if the first misses, so that one stall or a slow start is no failure."""
+CONTROL_SECONDS = 0.2
+Progress = Sequence[Sequence[float]]
+"""Pairs of seconds passed and seconds of work done."""
+
+
+def share_of(progress: Progress, settle: float = 0) -> float:
+    start = next((point for point in progress[:-2] if point[0] >= settle), progress[-3])
+    return 100 * (progress[-1][1] - start[1]) / (progress[-1][0] - start[0])
+
+
+def series_of(progress: Progress, offset: float) -> list[tuple[float, float]]:
+    series, last = [], progress[0]
+    for point in progress:
+        if point[0] - last[0] >= 0.25:
+            share = 100 * (point[1] - last[1]) / (point[0] - last[0])
+            series.append((round(offset + point[0], 3), round(min(share, 100), 1)))
+            last = point
+    return series
+
+
+def _not_in_force(bench: Bench) -> Finding | None:
+    """The cap is off if every slice that has one has it off."""
+    card, reasons = bench.card, []
+    for config in bench.target.configs:
+        snapshot = snapshot_of(config)
+        entry = entry_of(snapshot, card.uuid)
+        if snapshot and snapshot.blocked:
+            return Finding("unknown", "launches are paused for a slice of higher priority")
+        cores = (entry and entry.cores) or config.limits_for(card.uuid, card.index)[1]
+        if not cores or cores > card.cores:
+            continue
+        if config.policy == "disable":
+            reasons.append("GPU_CORE_UTILIZATION_POLICY is disable")
+        elif config.policy == "default" and snapshot and not snapshot.switch_on:
+            reasons.append("the node's monitor lifts it while the card is not contended")
+        elif config.policy == "default" and entry and entry.cores_lent:
+            reasons.append(f"the node's coordinator has lent the slice {entry.cores_lent}%")
+        else:
+            return None
+    if not reasons:
+        return None
+    mend = "Set GPU_CORE_UTILIZATION_POLICY=force to hold the cap at all times."
+    return Finding("off", f"the cap of {card.cores}% is off by policy: {reasons[0]}", mend=mend)
+
+
+def measure(kernel_ns: int, graph: int, what: str, bench: Bench) -> Finding:
+    cap = bench.card.cores
+    if not cap:
+        return Finding("skip", "there is no core cap")
+    if cap > 100 - 2 * TOLERANCE:
+        return Finding("skip", f"a cap of {cap}% cannot be told from none")
+    if reason := _not_in_force(bench):
+        return reason
+    bench.need_solitude()
+    bench.need_contexts(1)
+    work = partial(bench.worker().ask, "work", kernel_ns=kernel_ns, graph=graph)
+    series: list[tuple[float, float]] = []
+    for seconds in WINDOWS:
+        bench.patience.seconds += SETTLE_SECONDS + seconds + 12 / cap
+        progress = work(seconds=SETTLE_SECONDS + seconds)
+        series += series_of(progress, series[-1][0] if series else 0)
+        measured, available = share_of(progress, SETTLE_SECONDS), None
+        if measured <= cap + TOLERANCE:
+            # A low share proves a cap only if the card and this CPU had more to give.
+            available = round(min(100, share_of(work(seconds=CONTROL_SECONDS, bare=True))), 1)
+        share = Share(cap, round(measured, 1), available, tuple(series))
+        finding = judge(bench, share, what)
+        if finding.status == "pass":
+            break
+        if reason := _not_in_force(bench):
+            return reason
+    return replace(finding, share=share)
+
+
+def judge(bench: Bench, share: Share, what: str) -> Finding:
+    cap = share.cap
+    seen = f"{share.measured:.1f}% of the card's time under a cap of {cap}%"
+    if share.available is None:
+        cause = f"The enforcer does not throttle {what} by the time that they take."
+        return breach(bench.target, seen, f"at most {cap + TOLERANCE}%", cause)
+    if share.available <= cap + 1.5 * TOLERANCE:
+        seen = f"even past the enforcer the load got only {share.available:.0f}% of the card"
+        return Finding("unknown", seen, mend="Run again when the card and the CPUs are less busy.")
+    if share.measured < cap / 4 and share.available >= 80 and not bench.tenants:
+        cause = f"The enforcer bills {what} for far more than they take."
+        return breach(bench.target, f"only {seen}, on an idle card", f"about {cap}%", cause)
+    return Finding("pass", seen + ", which is short of it" * (share.measured < cap - TOLERANCE))
+
+
+CHECKS = [
+    Check(f"compute.{name}", f"The core cap holds for {what}", partial(measure, *shape, what))
+    for name, shape, what in (
+        ("short", (100_000, 0), "kernels of 0.1 ms"),
+        ("long", (20_000_000, 0), "kernels of 20 ms"),
+        ("graphs", (1_000_000, 10), "graph replays"),
+    )
+]

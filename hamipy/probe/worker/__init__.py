@@ -1,0 +1,1 @@
+"""The child process in which a check meets the driver. It measures, and the parent judges."""
