@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 C_FILES = $(shell find csrc tests benchmarks examples -name '*.[ch]')
 TIDY_FILES ?= $(shell find csrc -name '*.c' -not -path 'csrc/compat/*')
 
-.PHONY: build demo test lint lint-python lint-c format clean
+.PHONY: build demo test test-gpu gpu-wheels lint lint-python lint-c format clean
 
 build: $(VENV)/.test
 	@$(BIN)/python build_ext.py
@@ -26,6 +26,21 @@ demo: build
 
 test: build
 	$(BIN)/python -m pytest -n 2 $(ARGS)
+
+# It installs nothing from the network. docs/hardware.md covers a machine with no $(VENV).
+test-gpu:
+	@if $(BIN)/python -c 'import hamipy._native' 2>/dev/null; then \
+		$(BIN)/python build_ext.py && $(BIN)/python -m tests.gpu $(ARGS); \
+	else \
+		[ ! -d wheelhouse ] || $(PYTHON) -m pip install -q --disable-pip-version-check --no-index \
+			--no-deps --upgrade --target build/gpu-site wheelhouse/*.whl; \
+		PYTHONPATH=build/gpu-site$${PYTHONPATH:+:$$PYTHONPATH} $(PYTHON) -m tests.gpu $(ARGS); \
+	fi
+
+# What test-gpu needs besides the built checkout, for that machine's Python.
+gpu-wheels: build
+	$(BIN)/python -m pip download -q --disable-pip-version-check --only-binary :all: -d wheelhouse \
+		$(if $(FOR_PYTHON),--python-version $(FOR_PYTHON)) cffi nvidia-ml-py psutil
 
 lint: lint-python lint-c
 

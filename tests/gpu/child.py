@@ -1,0 +1,44 @@
+"""The children that use the driver API: `python -m tests.gpu.child NAME [ARGUMENT]`."""
+
+import json
+import sys
+
+from hamipy.probe.worker.driver import CudaError, Lacking
+from hamipy.probe.worker.load import Load
+from tests.gpu import call_facts, memory_facts
+from tests.gpu.card import Card, say
+
+
+def hog():
+    card = Card()
+    load = Load(card.cu, card.device)
+    load.run(card.cu, 20_000_000, 0, 0)
+    say(ready=True)
+    load.run(card.cu, 20_000_000, 0, 60)
+
+
+def spin():
+    """For each request, as clients.py's matmul: work a second, here in seconds of GPU time."""
+    card = Card("resolver")
+    load = Load(card.cu, card.device)
+    say(ready=True)
+    for request in map(json.loads, sys.stdin):
+        nanoseconds = 1_000_000 if request["large"] else 20_000
+        seconds, work = load.run(card.cu, nanoseconds, 0, request["seconds"])[-1]
+        say(rate=work / seconds)
+
+
+def collect(facts):
+    found = {}
+    try:
+        for name, value in facts:
+            found[name] = value
+    except (CudaError, Lacking) as error:
+        found["stopped"] = str(error)
+    say(facts=found)
+
+
+if __name__ == "__main__":
+    function = (vars(memory_facts) | vars(call_facts) | globals())[sys.argv[1]]
+    if facts := function(*sys.argv[2:]):
+        collect(facts)

@@ -1,0 +1,110 @@
+"""GPU time: how the card shares it, what metering costs, and whether caps hold."""
+
+import statistics
+import time
+from functools import partial
+
+from tests.gpu.rig import HERE
+
+POINTS = 3
+"""How far a share may be from its cap."""
+
+
+def time_slice(rig):
+    alone = rig.module(rig.bare, "child", "turn").receive()["facts"]
+    rig.module(rig.bare, "child", "hog").receive()
+    beside = rig.module(rig.bare, "child", "turn").receive()["facts"]
+    turn = beside["median_us"]
+    summary = (
+        f"{turn:.0f} us with two switches; alone, the same round takes {alone['median_us']} us"
+    )
+    return {"summary": summary, "turn_us": turn, "alone": alone, "beside_a_hog": beside}
+
+
+def call_costs(rig):
+    facts = rig.module(rig.bare, "child", "costs", rig.compile("costs")).receive()["facts"]
+    query, alone = facts["beside cuStreamQuery"], facts["beside nothing"]
+    summary = (
+        f"a stream query takes {query['call_ns']} ns, and one each ms takes a launch from "
+        f"{alone['launch_ns']} to {query['launch_ns']} ns"
+    )
+    return {"summary": summary, "facts": facts}
+
+
+def start_loads(rig, kind, environments):
+    if kind == "spin":
+        children = [rig.module(environment, "child", "spin") for environment in environments]
+    else:
+        python = rig.python_with("torch")
+        rig.need_cudart()
+        children = [rig.start(each, python, HERE / "clients.py", kind) for each in environments]
+    for child in children:
+        child.receive()
+    return children
+
+
+def rates(rig, children, seconds, *, large=True):
+    """Run them at the same time. Gives the rate of each, and NVML's utilization near the end."""
+    seconds = 0.05 if rig.brief else seconds
+    for child in children:
+        child.send({"seconds": seconds, "large": large})
+    time.sleep(seconds * 0.9)
+    utilization = rig.outside().utilization
+    return [child.receive()["rate"] for child in children], utilization
+
+
+def shares(kind, groups, rig):
+    """Each group of caps runs together. A share is throughput over that of the bare card."""
+    caps = [cap for group in groups for cap in group]
+    bare, *capped = start_loads(rig, kind, [rig.bare, *(rig.slice(cap).env for cap in caps)])
+    children = dict(zip(caps, capped, strict=True))
+    rates(rig, [bare], 0.5)
+    (whole,), _ = rates(rig, [bare], 2)
+    found, utilization = {}, {}
+    for group in groups:
+        together = [children[cap] for cap in group]
+        if not rig.brief:
+            rates(rig, together, 0.5)  # spends the saved credit
+        measured, utilization[str(group)] = rates(rig, together, 4)
+        found |= {c: round(100 * rate / whole, 1) for c, rate in zip(group, measured, strict=True)}
+    return {
+        "summary": ", ".join(f"{share}% under {cap}" for cap, share in found.items()),
+        "shares": found,
+        "bare_rate": whole,
+        "nvml_utilization": utilization,
+        "misses": [
+            f"{share}% is more than {POINTS} points from a cap of {cap}"
+            for cap, share in found.items()
+            if abs(share - cap) > POINTS
+        ],
+    }
+
+
+def overhead(kind, rig):
+    """Bouts with and without the library take turns, so that heat and clocks cancel out."""
+    pair = start_loads(rig, kind, [rig.bare, rig.slice().env])
+    lost, bouts = {}, {}
+    for name, large in (("large", True), ("small", False)):
+        bouts[name] = []
+        for bout in range(1 if rig.brief else 8):
+            order = pair[::-1] if bout % 2 else pair
+            rate = {child: rates(rig, [child], 0.4, large=large)[0][0] for child in order}
+            bouts[name].append(round(100 * (1 - rate[pair[1]] / rate[pair[0]]), 2))
+        lost[name] = round(statistics.median(bouts[name]), 2)
+    return {
+        "summary": ", ".join(
+            f"{percent}% lost on {name} kernels" for name, percent in lost.items()
+        ),
+        "percent_lost": lost,
+        "bouts": bouts,
+        "misses": [f"{name} kernels lose {lost[name]}%" for name in lost if lost[name] >= 1],
+    }
+
+
+SECTIONS = {"timing.time-slice": time_slice, "timing.call-costs": call_costs}
+for _kind in ("spin", "matmul"):
+    SECTIONS |= {
+        f"{_kind}.caps": partial(shares, _kind, [(10,), (30,), (50,)]),
+        f"{_kind}.two-slices": partial(shares, _kind, [(30, 70)]),
+        f"{_kind}.overhead": partial(overhead, _kind),
+    }
