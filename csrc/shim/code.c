@@ -48,6 +48,7 @@ EXPORT CUresult cuModuleLoadFatBinary(CUmodule *module, const void *image)
 EXPORT CUresult cuModuleUnload(CUmodule module)
 {
     UNLESS_ACTIVE(cuModuleUnload, module);
+    survey_all(); /* so that the fall is not netted against a rise that came before */
     CUresult result = real.cuModuleUnload(module);
     survey_all();
     return result;
@@ -74,8 +75,9 @@ static CUresult set_limit(struct context *context, CUlimit limit, size_t old, si
     /* Without NVML nothing would ever take it off the books, so it joins the context's charge. */
     enum hs_kind kind = LOAD(context->card->measured) ? HS_UNANNOUNCED : HS_CONTEXT;
     request->size = growth_for(context->card, limit, old, new);
-    /* A stack may not shrink again, so it is reserved first. The heap comes with a later module. */
-    if (!measure_begin(&measure, request, kind, limit == CU_LIMIT_STACK_SIZE ? request->size : 0))
+    /* It may not shrink again, so it is reserved first. But the heap comes with a later module. */
+    bool later = limit == CU_LIMIT_MALLOC_HEAP_SIZE;
+    if (!measure_begin(&measure, request, kind, later ? 0 : request->size))
         return measure_end(&measure, OVER_LIMIT);
     CUresult result = real.cuCtxSetLimit(limit, new);
     uint64_t estimate = round_up(request->size, context->card->page);

@@ -24,8 +24,10 @@ static bool birth_charge(struct birth *birth, struct context *context, CUcontext
     context_find_in_nvml(card, handle);
     bool fits = measure_charge(&birth->measure, &birth->request, context_estimate(card));
     birth->request.size = birth->request.cost;
-    if (fits)
+    if (fits) {
+        context->usable = handle ? handle : context->handle;
         context_began(context, birth->measure.charged);
+    }
     return fits;
 }
 

@@ -59,7 +59,7 @@ void context_ended(struct context *context)
     pointers_release_context(context);
     arrays_release_context(context);
     memory_refund(context->card, HS_CONTEXT, context->charge);
-    context->handle = NULL;
+    context->handle = context->usable = NULL;
     STORE(context->alive, false);
     books_unlock();
     context->card->contexts--;
@@ -164,4 +164,29 @@ struct context *context_new(struct card *card, CUcontext handle)
     }
     books_unlock();
     return context;
+}
+
+static CUcontext usable_on(const struct card *card)
+{
+    CUcontext handle = card->primary.usable;
+    books_lock();
+    for (const struct context *context = created; context && !handle; context = context->next)
+        handle = context->card == card ? context->usable : NULL;
+    books_unlock();
+    return handle;
+}
+
+void context_lend(bool (*work)(void))
+{
+    struct timespec deadline = deadline_in(50 * MS);
+    EACH_CARD (card) {
+        if (pthread_mutex_timedlock(&card->surveying, &deadline) != 0)
+            continue;
+        CUcontext handle = usable_on(card);
+        if (handle && CUDA(cuCtxPushCurrent_v2, handle) == CUDA_SUCCESS) {
+            work();
+            (void)CUDA(cuCtxPopCurrent_v2, &handle);
+        }
+        pthread_mutex_unlock(&card->surveying);
+    }
 }

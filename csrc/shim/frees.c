@@ -56,6 +56,10 @@ static inline __attribute__((always_inline)) CUresult release(enum free_form for
             survey(card);
     } else if (form < FREE_ASYNC) {
         caches_refresh(false);
+        EACH_CARD (card) {
+            if (LOAD(card->awaits_synchronize))
+                survey(card);
+        }
     }
     return result;
 }

@@ -67,8 +67,9 @@ static inline CUresult enter(const struct pointer *pointer, struct request *requ
         pages_remove(pointer);
         return OVER_LIMIT;
     }
-    if (pointer->type == POINTER_MANAGED && managed_is_unlisted())
-        request->card->managed += request->cost;
+    if (pointer->type == POINTER_MANAGED)
+        *(managed_is_unlisted() ? &request->card->managed : &request->card->absent) +=
+            request->cost;
     pointer_record(pointer);
     return CUDA_SUCCESS;
 }
@@ -117,11 +118,17 @@ static inline __attribute__((always_inline)) CUresult allocate(const char *name,
     request.card = context->card;
     if (__builtin_mul_overflow(call->width, call->height, &request.size))
         request.size = UINT64_MAX;
+    /* The books would rise and NVML's figure not, which would falsify another thread's measure. */
+    bool alone = call->form == MANAGED && !managed_is_unlisted();
     CUresult result;
     do {
+        if (alone)
+            pthread_mutex_lock(&request.card->surveying);
         gate_enter();
         result = attempt(call, context, &request);
         gate_leave();
+        if (alone)
+            pthread_mutex_unlock(&request.card->surveying);
     } while (retry(&request, &result));
     return result;
 }
@@ -159,8 +166,20 @@ EXPORT CUresult cuMemAllocPitch(CUdeviceptr_v1 *pointer, unsigned int *pitch, un
                            (struct allocation){PITCHED_32, pointer, pitch, width, height, element});
 }
 
-/* Nothing says whether NVML's figure includes managed memory, so the first allocation is tried
- * out: one page, written so that it is on the card, and freed again. */
+/* Until now, managed memory was taken to be unlisted. */
+static void conclude(bool listed)
+{
+    books_lock();
+    STORE(managed_listed, listed ? LISTED_YES : LISTED_NO);
+    EACH_CARD (card) {
+        card->absent += listed ? card->managed : 0;
+        card->managed = listed ? 0 : card->managed;
+    }
+    books_unlock();
+}
+
+/* Nothing says whether NVML's figure includes managed memory, so it is tried out: one page, written
+ * so that it is on the card, and freed again. If that fails, the next allocation tries again. */
 static void learn_whether_listed(struct card *card)
 {
     uint64_t before;
@@ -176,14 +195,11 @@ static void learn_whether_listed(struct card *card)
             bool rose = identity_read(card, &after) && after >= before + card->page;
             (void)CUDA(cuMemFree_v2, trial);
             uint64_t last;
-            if (rose && identity_read(card, &last) && last + card->page <= after)
-                STORE(managed_listed, LISTED_YES);
+            conclude(rose && identity_read(card, &last) && last + card->page <= after);
         }
         unrelax(mode);
         gate_open();
     }
-    enum listed unknown = LISTED_UNKNOWN;
-    CAS(managed_listed, unknown, LISTED_NO);
     pthread_mutex_unlock(&card->surveying);
 }
 
@@ -191,7 +207,8 @@ EXPORT CUresult cuMemAllocManaged(CUdeviceptr *pointer, size_t size, unsigned in
 {
     UNLESS_ACTIVE(cuMemAllocManaged, pointer, size, flags);
     struct context *context = context_current();
-    if (UNLIKELY(LOAD(managed_listed) == LISTED_UNKNOWN) && context)
+    if (UNLIKELY(LOAD(managed_listed) == LISTED_UNKNOWN) && context &&
+        LOAD(context->card->measured))
         learn_whether_listed(context->card);
     return allocate_rarely("cuMemAllocManaged",
                            (struct allocation){MANAGED, pointer, NULL, size, 1, flags});

@@ -164,6 +164,9 @@ void pool_release(struct pool *pool, uint64_t size);
 /* These hold the caches' lock and relax the capture mode. They give whether anything changed. */
 bool pools_refresh(bool trim);
 bool graphs_refresh(bool trim);
+/* The driver may put off a pool's growth, and keep a freed block, until the host synchronizes with
+ * something. This does so and waits for nothing. It needs a context and the relaxed mode. */
+bool pools_nudge(void);
 /* Takes both itself. */
 bool caches_refresh(bool trim);
 /* Wait, within bounds, for a stream to reach work that we must undo. */

@@ -2,8 +2,6 @@
 #include "shim/pools.h"
 
 #define DRAIN_FOR (2 * SECOND)
-/* Undocumented, so it is relied on only where growth cannot be undone. */
-#define USUAL_GROWTH (32 * MIB)
 
 struct allocation {
     CUdeviceptr *pointer;
@@ -50,9 +48,24 @@ static __attribute__((noinline)) void undo(const struct allocation *call, CUstre
 static inline uint64_t least_growth(const struct pool *pool, uint64_t size)
 {
     uint64_t short_by = excess(size, excess(pool->reserved, pool->live));
-    if (UNLIKELY(pool->exportable) && short_by)
-        return round_up(size, USUAL_GROWTH);
-    return round_up(short_by, pool->card->page);
+    return round_up(short_by, UNLIKELY(pool->exportable) ? USUAL_GROWTH : pool->card->page);
+}
+
+/* The pool's size once it holds `more`. A driver that has once left a pool smaller than its
+ * contents grows them late, and from then on is made to do so at once. */
+static inline uint64_t size_with(const struct pool *pool, uint64_t more)
+{
+    static bool grows_late;
+    uint64_t contents = LOAD(pool->live) + more;
+    CUstreamCaptureMode mode = relax();
+    uint64_t size = pool_measure(pool);
+    if (UNLIKELY(grows_late || size < contents)) {
+        grows_late = true;
+        pools_nudge();
+        size = pool_measure(pool);
+    }
+    unrelax(mode);
+    return UNLIKELY(size < contents) ? round_up(contents, USUAL_GROWTH) : size;
 }
 
 static inline CUresult attempt(const struct allocation *call, CUstream stream, struct pool *pool,
@@ -69,9 +82,7 @@ static inline CUresult attempt(const struct allocation *call, CUstream stream, s
     }
     CUresult result = call_driver(call);
     bool allocated = result == CUDA_SUCCESS && *call->pointer;
-    CUstreamCaptureMode mode = relax();
-    uint64_t size = pool_measure(pool);
-    unrelax(mode);
+    uint64_t size = size_with(pool, allocated ? call->size : 0);
 
     books_lock();
     uint64_t growth = excess(size, pool->reserved);
@@ -93,7 +104,7 @@ static inline CUresult attempt(const struct allocation *call, CUstream stream, s
     books_unlock();
     if (UNLIKELY(allocated && result != CUDA_SUCCESS)) {
         undo(call, stream, pool);
-        mode = relax();
+        CUstreamCaptureMode mode = relax();
         pools_refresh(false);
         unrelax(mode);
     }

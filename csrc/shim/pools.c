@@ -40,19 +40,35 @@ uint64_t pool_measure(const struct pool *pool)
     if (CUDA(cuMemPoolGetAttribute, pool->handle, CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT,
              &reserved) != CUDA_SUCCESS)
         return max64(pool->reserved, round_up(LOAD(pool->live), pool->card->page));
+    if (UNLIKELY(reserved < LOAD(pool->live))) /* the rest is owed */
+        return round_up(LOAD(pool->live), USUAL_GROWTH);
     return round_up(reserved, 1U << UNIT_SHIFT);
+}
+
+bool pools_nudge(void)
+{
+    CUevent event;
+    if (CUDA(cuEventCreate, &event, CU_EVENT_DISABLE_TIMING) != CUDA_SUCCESS)
+        return false;
+    (void)CUDA(cuEventSynchronize, event); /* it was never recorded */
+    (void)CUDA(cuEventDestroy_v2, event);
+    return true;
 }
 
 void pool_resized(struct pool *pool, uint64_t reserved)
 {
     if (pool->managed && managed_is_unlisted())
         pool->card->managed = excess(pool->card->managed + reserved, pool->reserved);
+    else if (pool->managed)
+        pool->card->absent += excess(reserved, pool->reserved);
     pool->reserved = reserved;
 }
 
 void pool_release(struct pool *pool, uint64_t size)
 {
     pool->live -= size;
+    if (UNLIKELY(!LOAD(pool->handle))) /* only NVML can tell what a destroyed pool gives back */
+        STORE(pool->card->awaits_synchronize, true);
 }
 
 /* A destroyed pool cannot be asked; its memory lasts until its last allocation is freed. */
@@ -197,7 +213,7 @@ EXPORT CUresult cuMemPoolDestroy(CUmemoryPool handle)
     CUresult result = real.cuMemPoolDestroy(handle);
     struct pool *pool = result == CUDA_SUCCESS ? pool_of(handle, NULL) : NULL;
     if (pool) {
-        pool->handle = NULL;
+        STORE(pool->handle, NULL);
         books_lock();
         if (pool->card && LOAD(pool->card->measured) && !pool->managed) {
             memory_doubt(pool->card, HS_POOLS, pool->reserved);

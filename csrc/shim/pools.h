@@ -2,6 +2,9 @@
 #pragma once
 #include "shim/memory.h"
 
+/* Undocumented, so it is relied on only where growth cannot be measured, or cannot be undone. */
+#define USUAL_GROWTH (32 * MIB)
+
 struct pool {
     CUmemoryPool handle; /* NULL once destroyed */
     struct card *card;   /* NULL for host memory */

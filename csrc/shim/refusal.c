@@ -5,20 +5,15 @@
 #include "shim/memory.h"
 
 #define MOST_ATTEMPTS 4
-#define PEER_WAIT (50 * MS)
+#define PEER_WAIT SECOND
+#define SHORT_PEER_WAIT (20 * MS)
 #define QUIET_FOR SECOND
 
 void trim_caches(void)
 {
-    /* The driver may keep a freed block until the host has synchronized with something. An event
-     * that was never recorded is such a thing, and waits for nothing. */
-    CUevent event;
     CUstreamCaptureMode mode = relax();
-    if (LOAD(frees_pending) &&
-        CUDA(cuEventCreate, &event, CU_EVENT_DISABLE_TIMING) == CUDA_SUCCESS) {
-        (void)CUDA(cuEventSynchronize, event);
-        (void)CUDA(cuEventDestroy_v2, event);
-    }
+    if (LOAD(frees_pending) && !pools_nudge())
+        context_lend(pools_nudge);
     unrelax(mode);
     caches_refresh(true);
     survey_all();
@@ -46,20 +41,23 @@ static uint64_t peer_caches(const struct slice *slice, int entry)
     return units << UNIT_SHIFT;
 }
 
-/* Their watchers listen in the outermost slice, to which all of them belong. */
+/* Their watchers listen in the outermost slice, to which all of them belong. A trim, or a busy
+ * host, is worth a long wait; a peer that is stopped costs that only once. */
 static void ask_peers_to_trim(const struct request *request)
 {
+    PER_PROCESS static bool unanswered;
     int level = shim.slices.depth - 1;
     const struct slice *slice = LOAD(shim.slices.at[level]);
     int entry = request->card->entry[level];
     if (peer_caches(slice, entry) < excess(request->cost, memory_room(request->card)))
         return;
     uint32_t call = ADD(slice->cache->ours.room_wanted, 1);
-    uint64_t deadline = hs_now() + PEER_WAIT;
+    uint64_t deadline = hs_now() + (LOAD(unanswered) ? SHORT_PEER_WAIT : PEER_WAIT);
     hs_futex_wake(&slice->cache->ours.room_wanted);
     while (memory_room(request->card) < request->cost && peer_has_yet_to_trim(slice, entry, call) &&
            hs_now() < deadline)
         hs_sleep(200 * US);
+    STORE(unanswered, hs_now() >= deadline);
 }
 
 static bool make_room(const struct request *request)

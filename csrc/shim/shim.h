@@ -8,6 +8,7 @@
 
 struct context {
     CUcontext handle; /* NULL for a primary one, whose handle may change */
+    CUcontext usable; /* what our own threads may push, under its card's `surveying`; or NULL */
     struct card *card;
     uint64_t charge;
     int attached; /* by cuCtxAttach */
@@ -28,6 +29,7 @@ struct card {
     /* Under the books' lock. */
     uint64_t charged[HS_KINDS];
     uint64_t managed;        /* charged, but not part of NVML's figure */
+    uint64_t absent;         /* managed, where NVML does list it, and perhaps not on the card yet */
     uint64_t doubted;        /* see memory_doubt */
     bool awaits_synchronize; /* to release a plain pointer that was freed in a stream */
 
@@ -174,3 +176,5 @@ extern uint64_t context_epoch;
 /* NULL if there is none, and then the driver will refuse the call. */
 struct context *context_current(void);
 struct card *card_of_stream(CUstream stream);
+/* Call `work` with a live context current, on a thread that may have none. */
+void context_lend(bool (*work)(void));

@@ -44,13 +44,17 @@ bool survey_gap(struct card *card, int64_t *gap)
 static int64_t close_gap(struct card *card, int64_t gap)
 {
     books_lock();
+    uint64_t missing = gap < 0 ? (uint64_t)-gap : 0;
+    /* Managed memory that has yet to arrive must not pass for unannounced memory that has gone. */
+    card->absent = min64(card->absent, excess(missing, card->doubted));
     card->doubted = 0;
     if (gap > 0) {
         memory_force(card, HS_UNANNOUNCED, (uint64_t)gap);
         gap = 0;
     } else {
-        uint64_t refund = min64((uint64_t)-gap, card->charged[HS_UNANNOUNCED]);
-        uint64_t dropped = min64((uint64_t)-gap - refund, card->foreign); /* with a context */
+        uint64_t refund = min64(missing - card->absent, card->charged[HS_UNANNOUNCED]);
+        uint64_t dropped =
+            min64(missing - card->absent - refund, card->foreign); /* with a context */
         memory_refund(card, HS_UNANNOUNCED, refund);
         card->foreign -= dropped;
         gap += (int64_t)(refund + dropped);
