@@ -20,19 +20,9 @@ from tests.support.cuda import (
     create,
     fits,
     nvml_memory,
+    start_together,
     total,
 )
-
-
-def start_together(workers):
-    """Give each its context, with all of them inside each call at once."""
-    contexts = [U64() for _ in workers]
-    for call in (lambda _: ("cuInit", 0), lambda out: ("cuDevicePrimaryCtxRetain", out, 0)):
-        for worker, context in zip(workers, contexts, strict=True):
-            worker.send(*call(context))
-        assert [worker.receive() for worker in workers] == [0] * len(workers)
-    for worker, context in zip(workers, contexts, strict=True):
-        worker.cuCtxSetCurrent(context.value)
 
 
 @pytest.mark.parametrize("rivals", ["processes", "threads"])
@@ -166,11 +156,23 @@ def test_a_process_stopped_at_any_step_of_its_start_blocks_nobody(lab):
         assert nvml_memory(worker) == (100 * MIB, 48 * MIB, 52 * MIB)
 
 
+def joins_at_once(worker):
+    """False if it is still in cuInit, and has begun to poll."""
+
+    def naps():
+        return worker.process.num_ctx_switches().voluntary
+
+    worker.address("cuInit")
+    enough = naps() + 5
+    worker.send("cuInit", 0)
+    wait_for(lambda: worker.finished() or naps() > enough)
+    return worker.finished() and worker.receive() == 0
+
+
 def test_nobody_joins_a_file_that_is_still_being_adopted(lab):
     for pod, worker in pods_at_each_step(lab, adopting=True):
         rival = pod.process(context_mib=2)
-        rival.send("cuInit", 0)
-        early = rival.finished(0.02) and rival.receive() == 0
+        early = joins_at_once(rival)
         if early:
             allocate(rival.use_device(), 50 * MIB)
         worker.resume()

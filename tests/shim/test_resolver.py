@@ -9,15 +9,14 @@ import pytest
 from hamipy import paths
 from tests.support import MIB, U64, compile_c, download
 from tests.support.cuda import OUT_OF_MEMORY, allocate, fits
-from tests.support.drivers import REAL, driver_without, hook_table, hooked, real_driver
+from tests.support.drivers import REAL, base_name, driver_without, hook_table, hooked, real_driver
 from tests.support.tools import exports, nvidia_include
 
 ODD_NAMES = ["", "cuNoSuchThing", "cuMemAlloc_v2", "cuLaunchKernel_ptsz", "nvmlInit", "dlsym"]
 
 
 def base_names(symbols):
-    bases = {re.sub(r"(_v\d+)?(_pt[sd][zs])?$", "", name) for name in symbols}
-    return sorted(name for name in bases if name.startswith("cu"))
+    return sorted({base_name(name) for name in symbols if name.startswith("cu")})
 
 
 def places(pod, folder, *arguments, **changes):

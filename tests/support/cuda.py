@@ -35,6 +35,17 @@ def array_shape(width, height, depth=0, form=FLOAT, channels=1, flags=0):
     return packed("3Q3I4x", width, height, depth, form, channels, flags)
 
 
+def start_together(workers):
+    """Give each its context, with all of them inside each call at once."""
+    contexts = [U64() for _ in workers]
+    for call in (lambda _: ("cuInit", 0), lambda out: ("cuDevicePrimaryCtxRetain", out, 0)):
+        for worker, context in zip(workers, contexts, strict=True):
+            worker.send(*call(context))
+        assert [worker.receive() for worker in workers] == [0] * len(workers)
+    for worker, context in zip(workers, contexts, strict=True):
+        worker.cuCtxSetCurrent(context.value)
+
+
 def allocate(worker, size):
     return worker.cuMemAlloc_v2(U64, size)
 
@@ -95,14 +106,20 @@ def instantiate(worker, graph):
     return worker.cuGraphInstantiateWithFlags(U64, graph, 0)
 
 
-def scratch_graph(worker, size, device=0):
-    """A graph that allocates `size` and frees it again."""
+def allocating_graph(worker, size, device=0, *, frees=False):
+    """A graph that allocates `size`, and the address that it will have."""
     graph = worker.cuGraphCreate(U64, 0)
     parameters = packed("88s4Q", bytes(pool_properties(device)), 0, 0, size, 0)
     node = worker.cuGraphAddMemAllocNode(U64, graph, None, 0, parameters)
     pointer = struct.unpack_from("Q", parameters, 112)[0]
-    worker.cuGraphAddMemFreeNode(U64, graph, U64(node), 1, pointer)
-    return graph
+    if frees:
+        worker.cuGraphAddMemFreeNode(U64, graph, U64(node), 1, pointer)
+    return graph, pointer
+
+
+def scratch_graph(worker, size, device=0):
+    """A runnable graph that allocates `size` and frees it again."""
+    return instantiate(worker, allocating_graph(worker, size, device, frees=True)[0])
 
 
 def load_kernel(worker, name="work", text=PTX):

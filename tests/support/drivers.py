@@ -19,6 +19,10 @@ def real_driver(name):
     return next(download(name).rglob("libcuda.so.1")).parent
 
 
+def base_name(symbol):
+    return re.sub(r"(_v\d+)?(_pt[sd][zs])?$", "", symbol)
+
+
 def hooked():
     """The driver's symbols that the library defines."""
     return {name for name in exports(paths.library()) if re.match("(cu|nvml)[A-Z]", name)}

@@ -26,6 +26,7 @@ ARGUMENTS = 12
 # The resolver is asked for version 12040, unless that would select another function.
 VERSIONS = {"cuCtxCreate_v2": 3020, "cuCtxCreate_v4": 12050, "cuGraphAddNode": 12020}
 VERSIONS |= {"cuDevicePrimaryCtxRelease": 7000, "cuDevicePrimaryCtxReset": 7000}
+VERSIONS |= {"cuMemPrefetchAsync": 8000}
 
 
 class DriverError(Exception):
@@ -221,14 +222,14 @@ class Worker:
         assert self.call("worker_fork") > 0
         return self._relative()
 
-    def exec(self, environment=None):
+    def exec(self, environment=None, pod=None):
         """Replace the program, and its whole environment if one is given."""
         if environment is not None:
             self.call("clearenv")
             for name, value in environment.items():
                 self.call("setenv", name, value, 1)
         self.send("worker_exec")
-        return self._relative()
+        return self._relative(pod)
 
     def use_device(self, ordinal=0):
         """Retain the device's primary context and make it current."""

@@ -1,0 +1,108 @@
+# Entry points that might take, return or report device memory and have no hook, by the reason.
+# Names leave out their version and stream suffixes, and `*` matches anything.
+
+Host memory, which is free:
+  - cuMemAllocHost
+  - cuMemFreeHost
+  - cuMemHost*
+
+Addresses or descriptions, with no memory of their own:
+  - cuMemAddress*
+  - cuMulticastCreate
+  - cuLogicalEndpointCreate
+  - cuLogicalEndpointId*
+  - cuGraphCreate
+  - cuGraphClone
+  - cuGraphDestroy*
+  - cuGraphAddMemFreeNode
+  - cuGraphConditionalHandleCreate
+  - cuGraph*UserObject
+  - cuUserObject*
+  - cuLinkCreate
+  - cuLinkDestroy
+  - cuTensorMap*
+  - cuStreamUpdateCaptureDependencies
+
+They name or describe memory that is charged already:
+  - cuArrayGetPlane
+  - cuMipmappedArrayGetLevel
+  - cuMemGetAddressRange
+  - cuMemGetAllocation*
+  - cuGraphMem*NodeGetParams
+  - cuGraphNodeFindInClone
+  - cuFuncIsLoaded
+  - cuFuncGetModule
+  - cuModuleGetFunctionCount
+  - cuModuleGetLoadingMode
+  - cuTexRefGet*
+  - cuSurfRefGetArray
+  - cuCtxFromGreenCtx
+
+Managed memory is charged in full when it is allocated, wherever it then lives:
+  - cuMemPrefetch*
+  - cuMemDiscard*
+  - cuStreamAttachMemAsync
+
+Memory of another process or API, which pays for it; graphics memory is unannounced memory:
+  - cuMemPoolImportFromShareableHandle
+  - cuExternalMemoryGetMappedMipmappedArray
+  - cuLogicalEndpointImport
+  - cuGraphics*
+  - cuGL*BufferObject*
+  - cuEGLStream*
+
+The graph cache is measured at the next upload or launch, and shrinks only in a trim:
+  - cuGraphExecUpdate
+  - cuGraphExecDestroy
+
+Lazy loading is unannounced memory, and cudart makes thousands of these calls:
+  - cuLibraryLoad*
+  - cuLibraryUnload
+  - cuLibraryGetGlobal
+  - cuLibraryGetManaged
+  - cuLibraryGetModule
+  - cuKernelGetFunction
+  - cuModuleGetFunction
+  - cuModuleGetGlobal
+  - cuFuncLoad
+
+Small objects, whose cost is unannounced memory:
+  - cuStreamCreate*
+  - cuStreamDestroy
+  - cuGreenCtxStreamCreate
+  - cuEventCreate*
+  - cuEventDestroy
+  - cuIpcOpenEventHandle
+  - cu*ExternalSemaphore
+  - cuCtxEnablePeerAccess
+  - cuTexObjectCreate
+  - cuTexObjectDestroy
+  - cuTexRefCreate
+  - cuTexRefDestroy
+  - cuSurfObjectCreate
+  - cuSurfObjectDestroy
+
+What a binding held is unannounced memory from its handle's release, until NVML shows it gone:
+  - cuMulticastUnbind
+  - cuLogicalEndpointUnbind
+  - cuLogicalEndpointDestroy
+
+Deprecated ways to make a context, which is found and charged at its first allocation:
+  - cuGLCtxCreate
+  - cuVDPAUCtxCreate
+
+Addressed by pid, from outside the process whose memory moves:
+  - cuCheckpoint*
+
+Nothing to do with memory:
+  - cuCtxResetPersistingL2Cache
+  - cuCoredumpRegister*
+  - cuDeviceRegisterAsyncNotification
+  - cuLogsRegisterCallback
+
+Figures of the whole card or of a cgroup, which a slice does not divide:
+  - nvmlDeviceGetBAR1MemoryInfo
+  - nvmlDeviceGetConfComputeProtectedMemoryUsage
+  - nvmlDevice?etMemoryLimits
+  - nvmlDeviceGetAccountingStats
+  - nvmlVgpuInstanceGetAccountingStats

@@ -1,0 +1,66 @@
+"""A wheel, the sdist and a git URL each install, and the result enforces a limit."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tarfile
+
+import pytest
+
+from tests.support import GIB, ROOT, require
+from tests.support.cuda import CONTEXT, assert_room
+from tests.support.tools import slow
+
+pytestmark = [slow, pytest.mark.timeout(1800)]
+
+
+def run(*command, cwd):
+    environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    result = subprocess.run(command, cwd=cwd, env=environment, capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout.strip()
+
+
+@pytest.fixture
+def repository(tmp_path):
+    """The checkout as it stands, committed to a repository of its own, with nothing built."""
+    require((ROOT / ".git").exists(), "this is not a git checkout")
+    copy = tmp_path / "repository"
+    for name in run("git", "ls-files", "-z", "-co", "--exclude-standard", cwd=ROOT).split("\0"):
+        if (ROOT / name).is_file():
+            (copy / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(ROOT / name, copy / name)
+    identity = ["-c", "user.name=test", "-c", "user.email=test@localhost"]
+    for step in (["init"], ["add", "."], ["commit", "--no-gpg-sign", "-m", "Test"]):
+        run("git", *identity, *step, cwd=copy)
+    return copy
+
+
+def build(repository, form):
+    if form == "git":
+        return f"git+{repository.as_uri()}"
+    run(sys.executable, "-m", "build", f"--{form}", cwd=repository)
+    (built,) = (repository / "dist").iterdir()
+    if form == "sdist":
+        with tarfile.open(built) as archive:
+            fetched = [n for n in archive.getnames() if n.endswith((".so", "/cuda.h", "/nvml.h"))]
+        assert not fetched
+    return built
+
+
+@pytest.mark.parametrize("form", ["wheel", "sdist", "git"])
+def test_it_installs_and_works_outside_the_checkout(lab, repository, form):
+    (home := lab.folder / "home").mkdir()
+    run(sys.executable, "-m", "venv", "venv", cwd=home)
+    run(home / "venv/bin/pip", "install", "--no-cache-dir", build(repository, form), cwd=home)
+    shutil.rmtree(repository)
+    hamipy = home / "venv/bin/hamipy"
+    library, driver = (run(hamipy, "path", what, cwd=home) for what in ("library", "sim"))
+    assert library.startswith(str(home))
+    assert_room(lab.pod("1g", library=library, LD_LIBRARY_PATH=driver).worker(), GIB - CONTEXT)
+    private = ["env", f"HAMIPY_HOME={home}", hamipy]
+    smi = run(*private, "run", "--sim", "--memory", "2000m", "--", hamipy, "smi", cwd=home)
+    assert "/ 2000MiB" in smi
+    assert json.loads(run(*private, "probe", "--sim", "--memory", "2000m", "--json", cwd=home))
