@@ -183,14 +183,25 @@ def test_nobody_joins_a_file_that_is_still_being_adopted(lab):
         assert nvml_memory(worker) == (100 * MIB, 48 * MIB, 52 * MIB)
 
 
-def test_a_crowd_starts_with_one_context_each_and_no_queue(lab):
+def test_a_crowd_starts_with_no_queue(lab):
     pod = lab.pod("4g")
-    crowd = [pod.process(context_mib=8) for _ in range(128)]
-    lab.sim.delay("cuDevicePrimaryCtxRetain", 0.3)  # in turn, that would outlast our patience
-    start_together(crowd)
+    crowd = [pod.process() for _ in range(128)]
+    for worker in crowd:
+        worker.send("cuInit", 0)
+    assert [worker.receive() for worker in crowd] == [0] * 128
+    assert hami.Monitor(pod.cache.read_bytes()).pids() == {worker.pid for worker in crowd}
+    with lab.sim.delay("cuDevicePrimaryCtxRetain", 600) as rule:
+        for worker in crowd:
+            worker.send("cuDevicePrimaryCtxRetain", U64(), 0)
+        wait_for(lambda: rule.hits, 128)
+
+
+def test_a_start_takes_no_context_of_ours(lab):
+    pod = lab.pod("4g")
+    start_together([pod.process(nvml_pids="host") for _ in range(4)])
     calls = lab.sim.truth().calls
-    assert sum(calls[name] for name in calls if "CtxCreate" in name or "CtxRetain" in name) == 128
-    wait_for(pod.charged, 128 * 8 * MIB)
+    assert sum(calls[name] for name in calls if "CtxCreate" in name or "CtxRetain" in name) == 4
+    assert pod.charged() == 4 * CONTEXT
 
 
 class TestForkAndExec:
