@@ -137,7 +137,7 @@ struct hs_snapshot {
 };
 
 int hs_read(int fd, struct hs_snapshot *snapshot, struct hs_error *error);
-/* The same without the processes and what is summed over them, so at a fixed cost. */
+/* The same without the failures, the processes and their sums, so at a fixed cost. */
 int hs_read_head(int fd, struct hs_snapshot *snapshot, struct hs_error *error);
 
 /* ---- Changes from outside the slice. These write in place and never map the file. */

@@ -107,18 +107,21 @@ static void view_failures(const struct extension_head *ours, struct hs_snapshot 
     }
 }
 
-static bool read_extension(int fd, struct hs_snapshot *snapshot, int *slot_count)
+static bool read_extension(int fd, struct hs_snapshot *snapshot, bool in_full, int *slot_count)
 {
     struct extension_head ours;
-    if (!hs_read_at(fd, &ours, sizeof ours, EXTENSION_OFFSET))
+    int cards = in_full ? HS_CARDS : snapshot->card_count;
+    size_t head = offsetof(struct extension_head, cards) + (size_t)cards * sizeof ours.cards[0];
+    if (!hs_read_at(fd, &ours, in_full ? sizeof ours : head, EXTENSION_OFFSET))
         return false;
     uint64_t now = hs_now();
     snapshot->policy = as_policy(ours.policy);
     snapshot->priority = ours.priority ? (int32_t)min64(ours.priority - 1, INT32_MAX) : 1;
     snapshot->feedback = lease_value(ours.feedback_lease, now);
-    for (int i = 0; i < HS_CARDS; i++)
+    for (int i = 0; i < cards; i++)
         view_card(&ours.cards[i], now, &snapshot->cards[i]);
-    view_failures(&ours, snapshot);
+    if (in_full)
+        view_failures(&ours, snapshot);
     *slot_count = slots_used(&ours);
     return true;
 }
@@ -160,17 +163,17 @@ static void add_use(struct hs_card_view *card, const struct hs_use_view *use)
     card->estimated |= use->estimated && use->total;
 }
 
-static int read_file(int fd, struct hs_snapshot *snapshot, bool with_slots, struct hs_error *error)
+static int read_file(int fd, struct hs_snapshot *snapshot, bool in_full, struct hs_error *error)
 {
     const struct format *format = format_of(fd, error);
     if (!format)
         return -1;
     bool ours = format->name == HS_FORMAT_HAMIPY;
     int slot_count = 0;
-    memset(snapshot, 0, offsetof(struct hs_snapshot, processes));
+    memset(snapshot, 0, offsetof(struct hs_snapshot, failures));
     bool whole = read_common(fd, format, snapshot, &slot_count) &&
-                 (!ours || read_extension(fd, snapshot, &slot_count));
-    for (int i = 0; with_slots && whole && i < slot_count; i++) {
+                 (!ours || read_extension(fd, snapshot, in_full, &slot_count));
+    for (int i = 0; in_full && whole && i < slot_count; i++) {
         struct hs_process_view *process = &snapshot->processes[snapshot->process_count];
         int live = (ours ? read_member : read_mirror)(fd, format, i, process);
         whole = live >= 0;

@@ -14,15 +14,13 @@ from hamipy.coordinator.lending import UNBOUNDED, Claim, Demand, divide
 from hamipy.slice import CacheError, CacheFile
 from hamipy.slice.model import CardPulse, Pulse
 
-ACTIVE = 0.45
+ACTIVE = 0.4
 """Seconds for which a sign of work counts. Our library gives one every 0.1 s."""
 LINGER = 5.0
 """HAMi-core gives a sign only when it launches, so its work may run on this long."""
 LEASE = 4.0
 GRACE_LEASE = 9.0
 """Longer, to bridge a restart of the coordinator: losing it refuses memory."""
-RENEW_BEFORE = 0.6
-"""The part of a lease that is left when it is renewed."""
 
 
 @dataclass(slots=True)
@@ -38,13 +36,16 @@ class _Slice:
     leases: dict[tuple[str, int], tuple[object, float]] = field(default_factory=dict)
 
     def is_due(self, key: tuple[str, int], value: object, now: float, seconds: float) -> bool:
-        """Whether a lease has to be written. A false `value` stands for no lease."""
+        """Whether a lease has to be written: at half time, or if it changes.
+
+        A false `value` stands for no lease.
+        """
         if not value:
             return self.leases.pop(key, None) is not None
         held = self.leases.get(key)
         if held and held[0] == value and now < held[1]:
             return False
-        self.leases[key] = value, now + seconds * (1 - RENEW_BEFORE)
+        self.leases[key] = value, now + seconds / 2
         return True
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import math
 import resource
 import signal
 import threading
@@ -22,7 +23,9 @@ from hamipy.coordinator.watch import Watcher
 
 log = logging.getLogger(__name__)
 
-TICK = 0.25
+TICK = 0.3
+LOOK_AROUND = 0.5
+"""Seconds between looks for new slices."""
 STALLED = 10.0
 _STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT)
 
@@ -45,17 +48,20 @@ class Coordinator:
         self._scrape = threading.Lock()
         self._page, self._page_expires = b"", 0.0
         self._ticked_at = time.monotonic()
+        self._looked_at = -math.inf
         self._nvml_warned = False
 
     def tick(self) -> None:
         with self._files:
-            self._watcher.refresh(time.monotonic())
+            if (now := time.monotonic()) >= self._looked_at + LOOK_AROUND:
+                self._looked_at = now
+                self._watcher.refresh(now)
+                if self._names:
+                    self._names.expect(self._watcher.owners())
             if self._controller:
                 now = time.monotonic()
                 for file, error in self._controller.steer(self._watcher.pulses(now), now):
                     self._watcher.blame(file, error, now)
-            if self._names:
-                self._names.expect(self._watcher.owners())
         self._ticked_at = time.monotonic()
 
     def is_healthy(self) -> bool:

@@ -101,7 +101,7 @@ def test_leases_are_renewed_well_before_they_end(node):
     lone = node.add(OurFile)
     node.run(lone)
     lone.poke(EXTENSION + 32, "Q", 0)
-    node.run(lone, seconds=control.LEASE / 2)
+    node.run(lone, seconds=control.LEASE / 2 + TICK)
     assert not lone.read().switch_on
 
 
