@@ -26,19 +26,13 @@ static const struct format formats[] = {
     {HS_FORMAT_0, 48, 1848, 1168, 8, 40, 776, 24, 1160, 1197880},
 };
 
-/* After a swap back to HAMi-core our extension is still there, but nobody keeps it. Only that
- * library fills a slot of HAMi's without ours. */
+/* After a swap back to HAMi-core our extension is still there, but nobody keeps it. Its pids and
+ * slots may equal ours, but each of its processes clears the byte that each of ours sets. */
 static bool taken_over(int fd)
 {
-    int32_t pid;
-    struct slot slot;
-    if (!hs_read_at(fd, &slot, sizeof slot, slot_offset(0)) || lock_is_held(fd, slot_offset(0)) ||
-        !hs_read_at(fd, &pid, sizeof pid, offsetof(struct cache, mirrors)))
-        return false;
-    int32_t again;
-    return pid != 0 && pid != slot.pid && !lock_is_held(fd, slot_offset(0)) &&
-           hs_read_at(fd, &again, sizeof again, slot_offset(0) + offsetof(struct slot, pid)) &&
-           again == slot.pid;
+    char kept;
+    return hs_read_at(fd, &kept, sizeof kept, offsetof(struct cache, kept_by_us)) && !kept &&
+           !lock_is_held(fd, slot_offset(0));
 }
 
 static const struct format *refuse(struct hs_error *error, const char *reason)

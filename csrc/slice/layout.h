@@ -121,7 +121,8 @@ struct cache {
     struct hami_head head;
     struct hami_slot mirrors[HS_SLOTS];
     struct hami_tail tail;
-    char gap[EXTENSION_OFFSET - HAMI_FILE_SIZE + 1];
+    char kept_by_us; /* the last byte of HAMi-core's file, which it zeroes when it attaches */
+    char gap[EXTENSION_OFFSET - HAMI_FILE_SIZE];
     struct extension_head ours;
     struct slot slots[HS_SLOTS];
 };

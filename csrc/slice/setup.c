@@ -219,6 +219,7 @@ void setup_header(struct cache *cache)
         STORE(tail->slot_count, slots_used(&cache->ours));
     STORE(tail->priority, LOAD(cache->ours.priority) != 1);
     STORE(tail->last_kernel_time, hs_wall_clock() / SECOND);
+    STORE(cache->kept_by_us, 1);
     STORE(head->major, 1);
     STORE(head->minor, 2);
     if (LOAD(head->magic) == HAMI_MAGIC)

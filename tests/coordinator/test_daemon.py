@@ -143,7 +143,6 @@ def test_garbage_behind_a_sound_header_harms_nobody(root, monkeypatch):
         for file in files:
             file.poke(1600, "4176s", draw.randbytes(4176))
             file.poke(2008896, "24s", draw.randbytes(24))
-        files[0].poke(1856, "i", 0)
         files[0].poke(EXTENSION + 8, "11000s", draw.randbytes(11000))
         files[0].set_card(denied=0)
         files[0].launch(daemon_module.time.monotonic())

@@ -64,7 +64,7 @@ def test_there_and_back_on_a_cache_file_that_survives(lab):
     theirs.fill_hami_slot(0, 1, 300 * MIB, 1600 * MIB)
     inode = theirs.path.stat().st_ino
 
-    for pid in (41, 42):
+    for reuses_our_slot in (False, True):
         swap(container, "install")
         worker = container.process(inherit=True).use_device()
         cuda.assert_room(worker, 1744 * MIB)
@@ -78,7 +78,9 @@ def test_there_and_back_on_a_cache_file_that_survives(lab):
         assert (monitor.limits, monitor.used()) == ([2000 * MIB], 0)
         # HAMi-core takes a file with the magic number as it is, and waits on its semaphores.
         assert [struct.unpack_from("i", data, at) for at in hami.CURRENT.semaphores] == [(1,)] * 2
-        theirs.fill_hami_slot(monitor.proc_num, pid, 300 * MIB, 100 * MIB)
+        theirs.poke(hami.CURRENT.size - 1, "b", 0)
+        slot = 0 if reuses_our_slot else monitor.proc_num
+        theirs.fill_hami_slot(slot, worker.inner_pid, 300 * MIB, 100 * MIB)
         snapshot = the_slice(container).snapshot
         assert (snapshot.format, snapshot.cards[0].used) == ("hami-1.2", 400 * MIB)
     assert theirs.path.stat().st_ino == inode

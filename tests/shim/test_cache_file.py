@@ -119,6 +119,7 @@ def test_going_back_to_hami_core_and_forward_again(lab):
         assert other.peek(base + offset + 8, INT) != 0  # shared between processes
     assert (monitor(pod).limits, monitor(pod).used()) == ([GIB], 0)
     data = bytearray(pod.cache.read_bytes())
+    data[hami.CURRENT.size - 1] = 0  # as each of its processes does
     for slot in (0, 1):
         hami.write_slot(data, slot, other.pid + slot, hami.Memory(data=300 * MIB, total=300 * MIB))
     leave(pod, data)
