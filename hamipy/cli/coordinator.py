@@ -1,4 +1,5 @@
 import logging
+import os
 from pathlib import Path
 
 import click
@@ -40,8 +41,8 @@ def command(
     controller = Controller(lend=lend, grace=None if grace is None else Grace.parse(grace))
     logging.basicConfig(format="hamipy coordinator: %(message)s", level=logging.INFO)
     for root in roots:
-        if not root.exists():
-            log.warning("%r does not exist yet", str(root))
+        if not any(os.path.exists(shelf.path) for shelf in scan.shelves([root])):
+            log.info("%r holds no containers/, claims/ or slices/ yet", str(root))
     node = node_name or pods.host_name()
     Coordinator(
         roots or scan.default_roots(),

@@ -41,6 +41,7 @@ def command(
             installation.watch(stay=stay)
         else:
             installation.install()
+            click.echo("A plugin's restart overwrites this, under running pods too: use --watch.")
 
 
 def _list_slices(roots: list[Path]) -> None:
