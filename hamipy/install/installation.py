@@ -85,6 +85,8 @@ class Installation:
             names = {*files.library_names(self._folder), *files.library_names(self._state)}
             for name in sorted(names):
                 self._say(f"{name}: {self._restore(name)}")
+            if not names:
+                self._say(f"nothing to undo: {self._path} holds no {files.PLAIN_NAME}")
         if not _wait_for(lambda: not self._is_watched()):
             self._say("the watcher has not exited yet, but it will change nothing more")
 
