@@ -42,6 +42,13 @@ gpu-wheels: build
 	$(BIN)/python -m pip download -q --disable-pip-version-check --only-binary :all: -d wheelhouse \
 		$(if $(FOR_PYTHON),--python-version $(FOR_PYTHON)) cffi nvidia-ml-py psutil
 
+.PHONY: bench bench-coordinator
+bench: bench-coordinator
+
+bench-coordinator: build
+	$(BIN)/python -m benchmarks.coordinator
+	$(BIN)/python -m benchmarks.coordinator_sharing
+
 lint: lint-python lint-c
 
 lint-python: $(VENV)/.lint
