@@ -11,8 +11,8 @@ from tests.coordinator.files import HamiFile
 from tests.install.injectors import INJECTORS, KEY, Injected
 from tests.support import MIB, compile_c, cuda, hami
 
-# The whole probe takes a minute, so only CI runs it.
-SCOPE = ("--skip", "compute") if os.environ.get("TEST_EVERYTHING") else ("--quick",)
+# The whole probe takes several times as long, so only CI runs it.
+SCOPE = () if os.environ.get("TEST_EVERYTHING") else ("--quick",)
 EXPECT = ("--expect-memory", "2000m")
 
 
