@@ -1,6 +1,6 @@
 /* Counting open stream captures, so that hooks ask about a stream only while there is one. A
  * stream can join a capture through an event, so which streams capture is the driver's to say. */
-#include "shim/shim.h"
+#include "shim/meter.h"
 
 PER_PROCESS int captures;
 
@@ -20,9 +20,9 @@ static CUresult began(CUresult result)
     return result;
 }
 
-#define BEGIN(actual_stream, symbol, ...)                                                          \
+#define BEGIN(symbol, ...)                                                          \
     UNLESS_ACTIVE(symbol, __VA_ARGS__);                                                            \
-    ADD(captures, 1);                                                                              \
+    meter_capture_begins(); \
     return began(real.symbol(__VA_ARGS__))
 
 /* An invalidated capture ends with an error, and one ended on the wrong thread may go on. */
@@ -44,29 +44,29 @@ static bool is_captured(CUstream stream)
 
 EXPORT CUresult cuStreamBeginCapture(CUstream stream)
 {
-    BEGIN(stream, cuStreamBeginCapture, stream);
+    BEGIN(cuStreamBeginCapture, stream);
 }
 
 EXPORT CUresult cuStreamBeginCapture_ptsz(CUstream stream)
 {
-    BEGIN(per_thread(stream), cuStreamBeginCapture_ptsz, stream);
+    BEGIN(cuStreamBeginCapture_ptsz, stream);
 }
 
 EXPORT CUresult cuStreamBeginCapture_v2(CUstream stream, CUstreamCaptureMode mode)
 {
-    BEGIN(stream, cuStreamBeginCapture_v2, stream, mode);
+    BEGIN(cuStreamBeginCapture_v2, stream, mode);
 }
 
 EXPORT CUresult cuStreamBeginCapture_v2_ptsz(CUstream stream, CUstreamCaptureMode mode)
 {
-    BEGIN(per_thread(stream), cuStreamBeginCapture_v2_ptsz, stream, mode);
+    BEGIN(cuStreamBeginCapture_v2_ptsz, stream, mode);
 }
 
 EXPORT CUresult cuStreamBeginCaptureToGraph(CUstream stream, CUgraph graph,
                                             const CUgraphNode *after, const CUgraphEdgeData *edges,
                                             size_t count, CUstreamCaptureMode mode)
 {
-    BEGIN(stream, cuStreamBeginCaptureToGraph, stream, graph, after, edges, count, mode);
+    BEGIN(cuStreamBeginCaptureToGraph, stream, graph, after, edges, count, mode);
 }
 
 EXPORT CUresult cuStreamBeginCaptureToGraph_ptsz(CUstream stream, CUgraph graph,
@@ -74,7 +74,7 @@ EXPORT CUresult cuStreamBeginCaptureToGraph_ptsz(CUstream stream, CUgraph graph,
                                                  const CUgraphEdgeData *edges, size_t count,
                                                  CUstreamCaptureMode mode)
 {
-    BEGIN(per_thread(stream), cuStreamBeginCaptureToGraph_ptsz, stream, graph, after, edges, count,
+    BEGIN(cuStreamBeginCaptureToGraph_ptsz, stream, graph, after, edges, count,
           mode);
 }
 
@@ -82,25 +82,25 @@ EXPORT CUresult cuStreamBeginRecaptureToGraph(CUstream stream, CUstreamCaptureMo
                                               CUgraph graph, CUgraphRecaptureCallback callback,
                                               void *data)
 {
-    BEGIN(stream, cuStreamBeginRecaptureToGraph, stream, mode, graph, callback, data);
+    BEGIN(cuStreamBeginRecaptureToGraph, stream, mode, graph, callback, data);
 }
 
 EXPORT CUresult cuStreamBeginRecaptureToGraph_ptsz(CUstream stream, CUstreamCaptureMode mode,
                                                    CUgraph graph, CUgraphRecaptureCallback callback,
                                                    void *data)
 {
-    BEGIN(per_thread(stream), cuStreamBeginRecaptureToGraph_ptsz, stream, mode, graph, callback,
+    BEGIN(cuStreamBeginRecaptureToGraph_ptsz, stream, mode, graph, callback,
           data);
 }
 
 EXPORT CUresult cuStreamBeginCaptureToCig(CUstream stream, CUstreamCigCaptureParams *options)
 {
-    BEGIN(stream, cuStreamBeginCaptureToCig, stream, options);
+    BEGIN(cuStreamBeginCaptureToCig, stream, options);
 }
 
 EXPORT CUresult cuStreamBeginCaptureToCig_ptsz(CUstream stream, CUstreamCigCaptureParams *options)
 {
-    BEGIN(per_thread(stream), cuStreamBeginCaptureToCig_ptsz, stream, options);
+    BEGIN(cuStreamBeginCaptureToCig_ptsz, stream, options);
 }
 
 EXPORT CUresult cuStreamEndCapture(CUstream stream, CUgraph *graph)

@@ -123,8 +123,10 @@ EXPORT CUresult cuCtxCreate_v4(CUcontext *handle, CUctxCreateParams *options, un
 /* Between these two, a call may end the card's primary context. */
 static void primary_may_end(struct card *card)
 {
-    if (card)
-        pthread_mutex_lock(&card->surveying);
+    if (!card)
+        return;
+    pthread_mutex_lock(&card->surveying);
+    meter_pause();
 }
 
 static CUresult primary_may_have_ended(struct card *card, CUresult result, bool reset)
@@ -133,6 +135,7 @@ static CUresult primary_may_have_ended(struct card *card, CUresult result, bool 
         return result;
     bool ended =
         result == CUDA_SUCCESS && card->primary.alive && (reset || !primary_is_active(card));
+    meter_resume(ended ? &card->primary : NULL);
     if (ended)
         context_ended(&card->primary);
     pthread_mutex_unlock(&card->surveying);
@@ -175,8 +178,11 @@ static CUresult destroy(CUresult (*call)(CUcontext), CUcontext handle, bool coun
         return call(handle);
     struct card *card = context->card;
     pthread_mutex_lock(&card->surveying);
+    meter_pause();
     CUresult result = call(handle);
-    if (result == CUDA_SUCCESS && (!counted || context->attached-- == 0))
+    bool ended = result == CUDA_SUCCESS && (!counted || context->attached-- == 0);
+    meter_resume(ended ? context : NULL);
+    if (ended)
         context_ended(context);
     pthread_mutex_unlock(&card->surveying);
     caches_refresh(false);
@@ -222,6 +228,7 @@ EXPORT CUresult cuGreenCtxCreate(CUgreenCtx *green, CUdevResourceDesc resources,
     CUcontext primary;
     if (!birth.request.card)
         return real.cuGreenCtxCreate(green, resources, device, flags);
+    contexts_are_several();
     CUresult result = cuDevicePrimaryCtxRetain(&primary, device);
     if (result != CUDA_SUCCESS)
         return result;
@@ -245,9 +252,13 @@ EXPORT CUresult cuGreenCtxDestroy(CUgreenCtx green)
     EACH_CARD (card) {
         pthread_mutex_lock(&card->surveying);
     }
+    meter_pause();
+    meter_drop_lanes();
     CUresult result = real.cuGreenCtxDestroy(green);
+    meter_resume(NULL);
     ADD(context_epoch, 1);
     EACH_CARD (card) {
+        meter_pause();
         primary_may_have_ended(card, result, false);
     }
     survey_all();

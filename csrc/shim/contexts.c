@@ -36,8 +36,18 @@ void context_find_in_nvml(struct card *card, CUcontext handle)
         (void)CUDA(cuCtxPopCurrent_v2, &handle);
 }
 
+void contexts_are_several(void)
+{
+    STORE(several_contexts, true);
+    ADD(context_epoch, 1);
+}
+
 void context_began(struct context *context, uint64_t charge)
 {
+    PER_PROCESS static const struct context *first;
+    const struct context *earlier = NULL;
+    if (!CAS(first, earlier, context) && earlier != context)
+        contexts_are_several();
     struct card *card = context->card;
     context->charge = charge;
     STORE(context->alive, true);

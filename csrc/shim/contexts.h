@@ -1,6 +1,7 @@
 /* Between contexts.c and the hooks of context_calls.c. */
 #pragma once
 #include "shim/memory.h"
+#include "shim/meter.h"
 
 bool primary_is_active(const struct card *card);
 /* What a context is charged where NVML cannot tell. */
@@ -8,6 +9,9 @@ uint64_t context_estimate(const struct card *card);
 /* The record of a handle from cuCtxCreate, or NULL. */
 struct context *context_created(CUcontext handle);
 struct context *context_new(struct card *card, CUcontext handle);
+
+/* From now on a default stream means nothing until the current context is known. */
+void contexts_are_several(void);
 
 /* Hold the card's `surveying` for the rest. */
 

@@ -111,6 +111,19 @@
     X(cuModuleLoadDataEx, cuModuleLoadDataEx, 2010, 0) \
     X(cuModuleLoadFatBinary, cuModuleLoadFatBinary, 2000, 0) \
     X(cuModuleUnload, cuModuleUnload, 2000, 0) \
+    /* Launches */ \
+    X(cuLaunchKernel, cuLaunchKernel, 4000, 0) \
+    X(cuLaunchKernel_ptsz, cuLaunchKernel, 7000, 1) \
+    X(cuLaunchKernelEx, cuLaunchKernelEx, 11060, 0) \
+    X(cuLaunchKernelEx_ptsz, cuLaunchKernelEx, 11060, 1) \
+    X(cuLaunchCooperativeKernel, cuLaunchCooperativeKernel, 9000, 0) \
+    X(cuLaunchCooperativeKernel_ptsz, cuLaunchCooperativeKernel, 9000, 1) \
+    X(cuLaunchCooperativeKernelMultiDevice, cuLaunchCooperativeKernelMultiDevice, 9000, 0) \
+    X(cuLaunch, cuLaunch, 2000, 0) \
+    X(cuLaunchGrid, cuLaunchGrid, 2000, 0) \
+    X(cuLaunchGridAsync, cuLaunchGridAsync, 2000, 0) \
+    X(cuStreamDestroy, cuStreamDestroy, 2000, 0) \
+    X(cuStreamDestroy_v2, cuStreamDestroy, 4000, 0) \
     /* Stream capture */ \
     X(cuStreamBeginCapture, cuStreamBeginCapture, 10000, 0) \
     X(cuStreamBeginCapture_ptsz, cuStreamBeginCapture, 10000, 1) \
@@ -145,6 +158,9 @@
     X(nvmlDeviceGetMPSComputeRunningProcesses, nvmlDeviceGetMPSComputeRunningProcesses, 0, 0) \
     X(nvmlDeviceGetMPSComputeRunningProcesses_v2, nvmlDeviceGetMPSComputeRunningProcesses, 0, 0) \
     X(nvmlDeviceGetMPSComputeRunningProcesses_v3, nvmlDeviceGetMPSComputeRunningProcesses, 0, 0) \
+    X(nvmlDeviceGetUtilizationRates, nvmlDeviceGetUtilizationRates, 0, 0) \
+    X(nvmlDeviceGetProcessUtilization, nvmlDeviceGetProcessUtilization, 0, 0) \
+    X(nvmlDeviceGetProcessesUtilizationInfo, nvmlDeviceGetProcessesUtilizationInfo, 0, 0) \
     X(nvmlDeviceGetRunningProcessDetailList, nvmlDeviceGetRunningProcessDetailList, 0, 0)
 
 /* What we call but do not hook. */
@@ -155,6 +171,7 @@
     X(cuDeviceGetAttribute) \
     X(cuDevicePrimaryCtxGetState) \
     X(cuCtxGetCurrent) \
+    X(cuCtxSetCurrent) \
     X(cuCtxGetDevice) \
     X(cuCtxGetLimit) \
     X(cuCtxPushCurrent_v2) \

@@ -130,6 +130,8 @@ int cards_find(void);
 
 /* ---- watcher.c */
 
+#define WATCH_PERIOD (400 * MS)
+
 void watcher_start(void);
 /* Start a thread of ours that takes no signal. */
 bool thread_start(void *(*run)(void *));

@@ -6,8 +6,7 @@
 #include <sys/prctl.h>
 
 #include "shim/memory.h"
-
-#define PERIOD (400 * MS)
+#include "shim/meter.h"
 
 PER_PROCESS static bool started;
 PER_PROCESS static bool exiting;
@@ -52,12 +51,13 @@ static void sweep_if_due(struct slice *slice)
 {
     uint64_t now = hs_now();
     uint64_t last = LOAD(slice->cache->ours.swept_at);
-    if (now - last >= PERIOD && CAS(slice->cache->ours.swept_at, last, now))
+    if (now - last >= WATCH_PERIOD && CAS(slice->cache->ours.swept_at, last, now))
         slice_sweep(slice);
 }
 
 static void look_around(void)
 {
+    meter_publish();
     slices_rejoin();
     for (int level = 0; level < shim.slices.depth; level++)
         sweep_if_due(shim.slices.at[level]);
@@ -72,7 +72,7 @@ static void *watch(void *unused)
     int outermost = shim.slices.depth - 1;
     uint32_t answered = LOAD(shim.slices.at[outermost]->cache->ours.room_wanted);
     prctl(PR_SET_NAME, "hamipy-watcher");
-    for (uint64_t due = hs_now() + PERIOD;;) {
+    for (uint64_t due = hs_now() + WATCH_PERIOD;;) {
         uint32_t *wanted = &shim.slices.at[outermost]->cache->ours.room_wanted;
         STORE(own_slot(outermost)->trimmed, answered);
         hs_futex_wait(wanted, answered, excess(due, hs_now()));
@@ -84,7 +84,7 @@ static void *watch(void *unused)
         }
         if (hs_now() >= due) {
             look_around();
-            due = hs_now() + PERIOD;
+            due = hs_now() + WATCH_PERIOD;
         }
         background_leave();
     }

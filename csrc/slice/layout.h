@@ -87,7 +87,8 @@ struct slot_card {
     uint32_t by_kind[HS_KINDS];
     uint32_t estimated;
     uint64_t busy_ns;
-    uint64_t spare[2];
+    uint64_t busy_at; /* when it was last seen with work outstanding; 0 once it is seen idle */
+    uint64_t launched_at;
 };
 
 enum slot_state { SLOT_FREE, SLOT_JOINING, SLOT_JOINED, SLOT_LEAVING };

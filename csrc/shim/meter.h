@@ -1,0 +1,144 @@
+/* Metering GPU time. A sampler thread looks at random moments whether the process has work
+ * outstanding, and bills it; launches are held while the slice is in debt. docs/compute.md. */
+#pragma once
+#include "shim/shim.h"
+#include "slice/budget.h"
+
+/* One stream that has had launches. Lanes are reused and never freed. */
+struct lane {
+    /* A launch takes the fast path while launches < until. Threads that share a stream may lose a
+     * count, which is harmless. */
+    uint64_t launches, until;
+
+    CUstream stream; /* never 0 */
+    CUcontext handle;
+    struct context *context; /* NULL while the lane is free */
+    const void *thread;      /* whose per-thread stream it is */
+    uint64_t serial;
+
+    bool watched, busy;
+    bool gone;   /* the stream was destroyed */
+    bool tailed; /* `tail` was recorded after its latest launch */
+    CUevent tail, fences[2];
+    bool fenced[2];
+    int newest;
+    uint64_t sampled_launches, active_at, busy_ns;
+
+    /* The counts at the latest two fences. */
+    struct fence_mark {
+        uint64_t launches, lane_busy, slice_busy;
+    } marks[2];
+    struct pace pace;
+    uint64_t window_ends, last_hold;
+    struct lane *next;
+};
+
+struct card_meter {
+    struct busy_page *page;
+    struct speed speed;
+    bool awake, busy;
+    uint64_t sampled_at, woke_at, held_at, fence_waited_at, contended_at, others_held_at;
+    uint64_t watched_until; /* a capped process is on the card */
+};
+
+enum coverage { COVERAGE_TRUSTED = 16, COVERAGE_NONE = -1 };
+
+extern struct meter {
+    pthread_mutex_t lock; /* of all this, and held over every call of ours on a stream or event */
+    struct lane *lanes;
+    struct card_meter cards[HS_CARDS];
+    uint64_t serial;
+    uint32_t awake; /* a futex */
+    bool started, failed;
+    /* How often a query of the legacy stream has shown a per-thread stream's work, which nothing
+     * documents; COVERAGE_NONE once it has missed some. */
+    int coverage;
+} meter;
+
+/* ---- lanes.c. Hold the lock, unless it says otherwise. */
+
+struct known_lane {
+    CUstream stream;
+    CUcontext handle; /* set where the stream's meaning depends on the current context */
+    uint64_t epoch;
+    struct lane *lane;
+};
+
+#define KNOWN_LANES 8
+extern PER_THREAD struct known_lane known_lanes[KNOWN_LANES];
+/* More than one context has existed. */
+extern bool several_contexts;
+
+static inline struct known_lane *known_lane(CUstream stream)
+{
+    return &known_lanes[(uintptr_t)stream * UINT64_C(0x9e3779b97f4a7c15) >> 61];
+}
+
+bool is_current(CUcontext handle);
+
+/* The whole of a launch's fast path: no lock, no clock, and with one context no call. */
+static inline bool lane_passes(CUstream stream)
+{
+    const struct known_lane *known = known_lane(stream);
+    struct lane *lane = known->lane;
+    if (UNLIKELY(known->stream != stream || known->epoch != LOAD(context_epoch)))
+        return false;
+    uint64_t launches = __atomic_load_n(&lane->launches, __ATOMIC_RELAXED);
+    if (UNLIKELY(launches >= LOAD(lane->until) || (known->handle && !is_current(known->handle))))
+        return false;
+    __atomic_store_n(&lane->launches, launches + 1, __ATOMIC_RELAXED);
+    return true;
+}
+
+/* Takes the lock, and gives the stream's lane with it held; or NULL, without. */
+struct lane *lane_acquire(CUstream stream);
+/* Record one of the lane's events in its stream, from a thread that may use that stream. */
+bool lane_record(struct lane *lane, CUevent *event);
+void lane_free(struct lane *lane, bool events_exist);
+/* Whether each launch needs an event after it, as the sampler cannot ask the stream itself. */
+bool lane_needs_tail(const struct lane *lane, bool capped);
+
+/* These take the lock themselves. */
+void meter_capture_begins(void);
+void meter_stream_ends(CUstream stream);
+/* Around a call that may end a context: the sampler keeps off until meter_resume, which forgets
+ * the lanes of `ended`, if not NULL. */
+void meter_pause(void);
+void meter_resume(const struct context *ended);
+/* Between the two, before a call that destroys streams that we cannot name. */
+void meter_drop_lanes(void);
+
+/* ---- sampler.c */
+
+/* Hold the lock. */
+void sampler_watch(struct lane *lane, uint64_t now);
+
+/* ---- billing.c */
+
+/* The tightest cap of this process's slices. */
+uint32_t meter_cap(const struct card *card, uint64_t now);
+/* The largest debt; INT64_MIN with no cap. */
+int64_t meter_debt(const struct card *card, uint64_t now);
+bool meter_blocked(uint64_t now);
+void meter_bill(const struct card *card, uint64_t busy, uint64_t now);
+void meter_note_activity(const struct card *card, uint64_t now);
+
+struct siblings {
+    uint32_t busy_here;
+    bool busy, launching; /* on any card: another process, or this one on another card */
+};
+
+struct siblings meter_siblings(const struct card *card, uint64_t now);
+/* From the watcher: turn the time billed into the figures that monitors read. */
+void meter_publish(void);
+
+/* ---- throttle.c: a launch's slow path */
+
+struct launch {
+    struct lane *lane; /* NULL if nothing is to follow the launch */
+    uint64_t serial, began;
+    bool by_hand;
+};
+
+void launch_begin(struct launch *launch, CUstream stream);
+CUresult launch_end(const struct launch *launch, CUresult result);

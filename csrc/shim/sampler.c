@@ -1,0 +1,213 @@
+/* The thread that bills GPU time. It sleeps for good while no stream has had work for a while. */
+#include <stdlib.h>
+#include <sys/prctl.h>
+#include <unistd.h>
+
+#include "shim/meter.h"
+
+/* The mean time between looks: with a cap; with a capped neighbour, whose bills depend on ours;
+ * and only for the utilization figure. */
+#define TICK_CAPPED (1500 * US)
+#define TICK_WATCHED (2 * MS)
+#define TICK_FREE (8 * MS)
+/* A stopped process must not wake to a bill for all of its sleep. */
+#define LONGEST_TICK (100 * MS)
+#define IDLE_AFTER (200 * MS)
+
+struct look {
+    bool watched, busy;
+    uint64_t launches;
+    uint32_t cap;
+};
+
+static CUresult query_stream(const struct lane *lane, CUstream stream)
+{
+    static PER_THREAD CUcontext current;
+    static PER_THREAD uint64_t epoch;
+    if (current != lane->handle || epoch != LOAD(context_epoch)) {
+        epoch = LOAD(context_epoch);
+        current = CUDA(cuCtxSetCurrent, lane->handle) == CUDA_SUCCESS ? lane->handle : NULL;
+    }
+    return CUDA(cuStreamQuery, stream);
+}
+
+/* Only its own thread can name a per-thread stream, but it synchronizes with the legacy one. Our
+ * events in it show whether a query of that one can be believed. */
+static CUresult query_per_thread(const struct lane *lane)
+{
+    CUevent event = lane->tailed ? lane->tail : lane->fences[lane->newest];
+    CUresult legacy = meter.coverage == COVERAGE_NONE ? CUDA_SUCCESS : query_stream(lane, CU_STREAM_LEGACY);
+    bool pending = event && CUDA(cuEventQuery, event) == CUDA_ERROR_NOT_READY;
+    if (pending && meter.coverage != COVERAGE_NONE)
+        meter.coverage = legacy == CUDA_ERROR_NOT_READY ? (int)min64((uint64_t)meter.coverage + 1, COVERAGE_TRUSTED)
+                                                        : COVERAGE_NONE;
+    return pending ? CUDA_ERROR_NOT_READY : legacy;
+}
+
+static bool has_work(const struct lane *lane)
+{
+    CUresult state;
+    if (LOAD(captures) || lane->gone)
+        state = lane->tailed ? CUDA(cuEventQuery, lane->tail) : CUDA_SUCCESS;
+    else
+        state = lane->thread ? query_per_thread(lane) : query_stream(lane, lane->stream);
+    if (state != CUDA_SUCCESS && state != CUDA_ERROR_NOT_READY)
+        meter.failed = true;
+    return state == CUDA_ERROR_NOT_READY;
+}
+
+/* In two steps: a launch that has just passed the fast path may not have reached the driver. */
+static void retire_if_idle(struct lane *lane, uint64_t now)
+{
+    if (lane->gone || (lane->thread && excess(now, lane->active_at) > 2 * IDLE_AFTER))
+        lane_free(lane, true); /* no call tells us when a thread, and so its stream, ends */
+    else if (excess(now, lane->active_at) > 2 * IDLE_AFTER)
+        lane->watched = false;
+    else if (excess(now, lane->active_at) > IDLE_AFTER)
+        STORE(lane->until, 0);
+}
+
+static void look_at(struct lane *lane, uint64_t now, struct look *look)
+{
+    uint64_t launches = __atomic_load_n(&lane->launches, __ATOMIC_RELAXED);
+    lane->busy = has_work(lane);
+    look->watched = true;
+    look->busy |= lane->busy;
+    look->launches += excess(launches, lane->sampled_launches);
+    if (lane->busy || launches != lane->sampled_launches)
+        lane->active_at = now;
+    lane->sampled_launches = launches;
+    if (!lane->busy)
+        retire_if_idle(lane, now);
+}
+
+static struct rivals find_rivals(const struct card *card, const struct look *look, uint32_t weight,
+                                 uint64_t now)
+{
+    struct card_meter *state = &meter.cards[card->device];
+    struct company company = {0};
+    uint32_t flags = (look->busy ? MARK_BUSY : 0) | (look->cap ? MARK_CAPPED : 0) |
+                     (excess(now, state->held_at) < 20 * MS ? MARK_HELD : 0);
+    if (!state->page || !busy_exchange(state->page, flags, weight, now, &company))
+        for (uint32_t left = meter_siblings(card, now).busy_here; left; left--)
+            rivals_add(&company.rivals, WEIGHT_EVEN);
+    if (company.flags & MARK_CAPPED)
+        state->watched_until = now + SECOND;
+    if (company.flags & MARK_HELD)
+        state->others_held_at = now;
+    if (company.rivals.count)
+        state->contended_at = now;
+    return company.rivals;
+}
+
+/* Launches tell a process's speed only while they keep step with its work: not while a queue first
+ * fills, nor while our own fences and holds set their rhythm. */
+static bool launches_show_speed(const struct card_meter *state, uint64_t now)
+{
+    bool paced = excess(now, state->held_at) < SECOND && excess(now, state->fence_waited_at) < SECOND;
+    return excess(now, state->woke_at) > 50 * MS && !paced;
+}
+
+static uint64_t bill_card(const struct card *card, const struct look *look, uint64_t now)
+{
+    struct card_meter *state = &meter.cards[card->device];
+    uint64_t elapsed = look->busy ? min64(excess(now, state->sampled_at), LONGEST_TICK) : 0;
+    bool steady = launches_show_speed(state, now);
+    uint32_t weight = steady ? speed_weight(&state->speed) : WEIGHT_EVEN;
+    struct rivals rivals = find_rivals(card, look, weight, now);
+    if (steady)
+        speed_note(&state->speed, rivals.count, elapsed, look->launches);
+    else
+        state->speed = (struct speed){0};
+    uint64_t share = share_of(elapsed, weight, &rivals);
+    if (share && !(meter.failed && look->cap)) /* or else the launches bill themselves */
+        meter_bill(card, share, now);
+    if (look->busy || look->launches)
+        meter_note_activity(card, now);
+    STORE(own_slot(0)->on[card->entry[0]].busy_at, look->busy ? now : 0);
+    state->busy = look->busy;
+    state->sampled_at = now;
+    return share;
+}
+
+/* Gives the mean time until the next look, or 0 if there is nothing to look at. */
+static uint64_t sample_card(const struct card *card, uint64_t now)
+{
+    struct look look = {.cap = meter_cap(card, now)};
+    for (struct lane *lane = meter.lanes; lane; lane = lane->next)
+        if (lane->watched && lane->context->card == card)
+            look_at(lane, now, &look);
+    meter.cards[card->device].awake = look.watched;
+    if (!look.watched)
+        return 0;
+    uint64_t share = bill_card(card, &look, now);
+    bool stop = meter.failed || meter_blocked(now) || meter_debt(card, now) > 0;
+    for (struct lane *lane = meter.lanes; lane; lane = lane->next) {
+        if (!lane->watched || lane->context->card != card)
+            continue;
+        lane->busy_ns += lane->busy ? share : 0;
+        if (stop || (look.cap && LOAD(lane->until) == UINT64_MAX) || lane_needs_tail(lane, look.cap))
+            STORE(lane->until, 0);
+    }
+    if (look.cap)
+        return TICK_CAPPED;
+    return now < meter.cards[card->device].watched_until ? TICK_WATCHED : TICK_FREE;
+}
+
+static uint64_t sample(void)
+{
+    uint64_t tick = UINT64_MAX;
+    pthread_mutex_lock(&meter.lock);
+    uint64_t now = hs_now();
+    EACH_CARD(card)
+    {
+        uint64_t wanted = sample_card(card, now);
+        tick = wanted ? min64(tick, wanted) : tick;
+    }
+    STORE(meter.awake, tick != UINT64_MAX);
+    pthread_mutex_unlock(&meter.lock);
+    return tick;
+}
+
+static void *run(void *unused)
+{
+    prctl(PR_SET_NAME, "hamipy-sampler");
+    relax();
+    uint64_t random = hs_now();
+    for (uint64_t tick = TICK_CAPPED;;) {
+        if (tick == UINT64_MAX) {
+            hs_futex_wait(&meter.awake, 0, 3600 * SECOND);
+            tick = TICK_CAPPED;
+        }
+        /* At random, or the looks could fall into step with the program. */
+        random = random * UINT64_C(6364136223846793005) + UINT64_C(1442695040888963407);
+        hs_sleep(tick / 2 + (random >> 33) % tick);
+        if (!background_enter())
+            return unused;
+        tick = sample();
+        background_leave();
+    }
+}
+
+void sampler_watch(struct lane *lane, uint64_t now)
+{
+    const struct card *card = lane->context->card;
+    struct card_meter *state = &meter.cards[card->device];
+    lane->watched = true;
+    lane->active_at = now;
+    if (state->awake)
+        return;
+    state->awake = true;
+    state->sampled_at = state->woke_at = now;
+    if (!state->page && (state->page = malloc(sizeof *state->page))) {
+        const char *folder = secure_getenv("HAMIPY_BUSY_DIR");
+        busy_start(state->page, folder && *folder ? folder : "/tmp/vgpulock", card->uuid,
+                   now ^ (uint64_t)getpid() << 40);
+    }
+    meter_note_activity(card, now);
+    if (!SWAP(meter.awake, 1))
+        hs_futex_wake(&meter.awake);
+    if (!meter.started)
+        meter.started = thread_start(run);
+    meter.failed |= !meter.started;
+}

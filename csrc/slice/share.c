@@ -1,0 +1,61 @@
+/* Processes with work outstanding take turns on the card, evenly unless one runs dry before its
+ * turn is over. The length of a turn is not documented, and is not needed: a process's share in
+ * company is its speed in company over its speed alone. */
+#include "slice/budget.h"
+
+#define MEMORY_EVENTS 256.0
+#define LEAST_EVENTS 12.0
+#define LIGHTEST 4
+#define HEAVIEST (32 * WEIGHT_EVEN)
+
+void speed_note(struct speed *speed, uint32_t rivals, uint64_t busy, uint64_t launches)
+{
+    __auto_type record = rivals ? &speed->contended : &speed->alone;
+    record->time += (double)busy;
+    record->launches += (double)launches;
+    record->events += launches > 0;
+    if (rivals)
+        speed->rivals += (double)busy * rivals;
+    if (record->events < MEMORY_EVENTS && record->time < 4.0 * SECOND)
+        return;
+    const double kept = 0.75;
+    record->time *= kept;
+    record->launches *= kept;
+    record->events *= kept;
+    if (rivals)
+        speed->rivals *= kept;
+}
+
+uint32_t speed_weight(const struct speed *speed)
+{
+    double events = speed->alone.events < speed->contended.events ? speed->alone.events
+                                                                  : speed->contended.events;
+    if (events < LEAST_EVENTS || speed->alone.time <= 0 || speed->contended.time <= 0)
+        return WEIGHT_EVEN;
+    double share = speed->contended.launches / speed->contended.time /
+                   (speed->alone.launches / speed->alone.time);
+    double rivals = speed->rivals / speed->contended.time;
+    double apart = share - 1 / (1 + rivals);
+    if (apart * apart * events < share * share) /* within the noise of so few launches */
+        return WEIGHT_EVEN;
+    double weight = share < 0.97 ? WEIGHT_EVEN * rivals * share / (1 - share) : HEAVIEST;
+    return (uint32_t)max64(min64((uint64_t)weight, HEAVIEST), LIGHTEST);
+}
+
+void rivals_add(struct rivals *rivals, uint32_t weight)
+{
+    weight = (uint32_t)max64(min64(weight, HEAVIEST), LIGHTEST);
+    rivals->count++;
+    rivals->light += (uint32_t)min64(weight, WEIGHT_EVEN);
+    rivals->heavy += weight;
+    rivals->any_light |= weight < WEIGHT_EVEN;
+}
+
+uint64_t share_of(uint64_t elapsed, uint32_t weight, const struct rivals *rivals)
+{
+    /* A light process and a heavy one have measured the same imbalance, so only one counts. */
+    bool light = rivals->any_light || weight < WEIGHT_EVEN;
+    uint64_t own = light ? min64(weight, WEIGHT_EVEN) : weight;
+    uint64_t share = elapsed * own / (own + (light ? rivals->light : rivals->heavy));
+    return max64(share, elapsed / 32); /* whatever the page says, work is never free */
+}
