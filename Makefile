@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 C_FILES = $(shell find csrc tests benchmarks examples -name '*.[ch]')
 TIDY_FILES ?= $(shell find csrc -name '*.c' -not -path 'csrc/compat/*')
 
-.PHONY: build demo test test-gpu gpu-wheels lint lint-python lint-c format clean
+.PHONY: build demo test test-gpu gpu-wheels lint lint-python lint-c format clean bench bench-overhead bench-compute
 
 build: $(VENV)/.test
 	@$(BIN)/python build_ext.py
@@ -42,12 +42,7 @@ gpu-wheels: build
 	$(BIN)/python -m pip download -q --disable-pip-version-check --only-binary :all: -d wheelhouse \
 		$(if $(FOR_PYTHON),--python-version $(FOR_PYTHON)) cffi nvidia-ml-py psutil
 
-.PHONY: bench bench-coordinator
-bench: bench-coordinator
-
-bench-coordinator: build
-	$(BIN)/python -m benchmarks.coordinator
-	$(BIN)/python -m benchmarks.coordinator_sharing
+.PHONY: bench bench-coordinator bench: bench-coordinator: build $(BIN)/python -m benchmarks.coordinator benchmarks.coordinator_sharing # LIBRARY=/path/to/libvgpu.so measures another enforcer in the same run; ONLY=text picks rows. BENCH_OPTIONS = $(addprefix --library ,$(LIBRARY)) --only '$(ONLY)' bench-overhead bench-compute bench-compute: bench-%: benchmarks.$* $(BENCH_OPTIONS)
 
 lint: lint-python lint-c
 

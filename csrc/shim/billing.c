@@ -24,7 +24,8 @@ int64_t meter_debt(const struct card *card, uint64_t now)
 {
     int64_t largest = INT64_MIN;
     for (int level = 0; level < shim.slices.depth; level++) {
-        int64_t debt = cap_at(card, level, now) ? budget_debt(card_state(card, level), now) : INT64_MIN;
+        int64_t debt =
+            cap_at(card, level, now) ? budget_debt(card_state(card, level), now) : INT64_MIN;
         largest = debt > largest ? debt : largest;
     }
     return largest;
@@ -88,8 +89,7 @@ void meter_publish(void)
     PER_PROCESS static uint64_t busy[HS_CARDS][2];
     uint64_t now = hs_now();
     uint64_t since = times[0] ? times[0] : now - (times[1] ? 2 : 1) * WATCH_PERIOD;
-    EACH_CARD(card)
-    {
+    EACH_CARD (card) {
         uint64_t *past = busy[card->device];
         uint64_t total = LOAD(own_slot(0)->on[card->entry[0]].busy_ns);
         uint64_t percent = (excess(total, past[0]) * 100 + (now - since) / 2) / (now - since);

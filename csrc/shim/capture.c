@@ -20,9 +20,9 @@ static CUresult began(CUresult result)
     return result;
 }
 
-#define BEGIN(symbol, ...)                                                          \
+#define BEGIN(symbol, ...)                                                                         \
     UNLESS_ACTIVE(symbol, __VA_ARGS__);                                                            \
-    meter_capture_begins(); \
+    meter_capture_begins();                                                                        \
     return began(real.symbol(__VA_ARGS__))
 
 /* An invalidated capture ends with an error, and one ended on the wrong thread may go on. */
@@ -74,8 +74,7 @@ EXPORT CUresult cuStreamBeginCaptureToGraph_ptsz(CUstream stream, CUgraph graph,
                                                  const CUgraphEdgeData *edges, size_t count,
                                                  CUstreamCaptureMode mode)
 {
-    BEGIN(cuStreamBeginCaptureToGraph_ptsz, stream, graph, after, edges, count,
-          mode);
+    BEGIN(cuStreamBeginCaptureToGraph_ptsz, stream, graph, after, edges, count, mode);
 }
 
 EXPORT CUresult cuStreamBeginRecaptureToGraph(CUstream stream, CUstreamCaptureMode mode,
@@ -89,8 +88,7 @@ EXPORT CUresult cuStreamBeginRecaptureToGraph_ptsz(CUstream stream, CUstreamCapt
                                                    CUgraph graph, CUgraphRecaptureCallback callback,
                                                    void *data)
 {
-    BEGIN(cuStreamBeginRecaptureToGraph_ptsz, stream, mode, graph, callback,
-          data);
+    BEGIN(cuStreamBeginRecaptureToGraph_ptsz, stream, mode, graph, callback, data);
 }
 
 EXPORT CUresult cuStreamBeginCaptureToCig(CUstream stream, CUstreamCigCaptureParams *options)

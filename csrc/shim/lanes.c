@@ -55,7 +55,8 @@ static struct context *context_of(CUstream stream, CUcontext *handle)
     CUcontext popped;
     if (is_default(stream) || CUDA(cuStreamGetCtx, stream, handle) != CUDA_SUCCESS)
         (void)CUDA(cuCtxGetCurrent, handle);
-    bool pushed = *handle && !is_current(*handle) && CUDA(cuCtxPushCurrent_v2, *handle) == CUDA_SUCCESS;
+    bool pushed =
+        *handle && !is_current(*handle) && CUDA(cuCtxPushCurrent_v2, *handle) == CUDA_SUCCESS;
     struct context *context = context_current();
     if (pushed)
         (void)CUDA(cuCtxPopCurrent_v2, &popped);

@@ -30,7 +30,8 @@ static inline CUstream legacy(CUstream stream)
         unsigned int block_x, unsigned int block_y, unsigned int block_z, unsigned int shared,     \
         CUstream stream, void **arguments
 #define SHAPE function, grid_x, grid_y, grid_z, block_x, block_y, block_z, shared, stream, arguments
-#define EX_PARAMETERS const CUlaunchConfig *config, CUfunction function, void **arguments, void **extra
+#define EX_PARAMETERS                                                                              \
+    const CUlaunchConfig *config, CUfunction function, void **arguments, void **extra
 #define EX_STREAM (config ? config->hStream : NULL)
 
 // clang-format off
@@ -59,7 +60,8 @@ static inline bool graph_is_refused(CUgraphExec graph, CUstream stream)
 
 EXPORT CUresult cuGraphLaunch(CUgraphExec graph, CUstream stream)
 {
-    return graph_is_refused(graph, stream) ? CUDA_ERROR_OUT_OF_MEMORY : metered_cuGraphLaunch(graph, stream);
+    return graph_is_refused(graph, stream) ? CUDA_ERROR_OUT_OF_MEMORY
+                                           : metered_cuGraphLaunch(graph, stream);
 }
 
 EXPORT CUresult cuGraphLaunch_ptsz(CUgraphExec graph, CUstream stream)

@@ -22,7 +22,8 @@ EXPORT nvmlReturn_t nvmlDeviceGetUtilizationRates(nvmlDevice_t device, nvmlUtili
         own += percent_of(slice, slot, entry);
     own = min64(own, 100);
     /* Memory traffic is not metered, so the slice is given its part of the card's. */
-    rates->memory = (unsigned)min64(rates->memory * min64(own, rates->gpu) / max64(rates->gpu, 1), 100);
+    rates->memory =
+        (unsigned)min64(rates->memory * min64(own, rates->gpu) / max64(rates->gpu, 1), 100);
     rates->gpu = (unsigned)own;
     return result;
 }

@@ -36,11 +36,13 @@ static CUresult query_stream(const struct lane *lane, CUstream stream)
 static CUresult query_per_thread(const struct lane *lane)
 {
     CUevent event = lane->tailed ? lane->tail : lane->fences[lane->newest];
-    CUresult legacy = meter.coverage == COVERAGE_NONE ? CUDA_SUCCESS : query_stream(lane, CU_STREAM_LEGACY);
+    CUresult legacy =
+        meter.coverage == COVERAGE_NONE ? CUDA_SUCCESS : query_stream(lane, CU_STREAM_LEGACY);
     bool pending = event && CUDA(cuEventQuery, event) == CUDA_ERROR_NOT_READY;
     if (pending && meter.coverage != COVERAGE_NONE)
-        meter.coverage = legacy == CUDA_ERROR_NOT_READY ? (int)min64((uint64_t)meter.coverage + 1, COVERAGE_TRUSTED)
-                                                        : COVERAGE_NONE;
+        meter.coverage = legacy == CUDA_ERROR_NOT_READY
+                             ? (int)min64((uint64_t)meter.coverage + 1, COVERAGE_TRUSTED)
+                             : COVERAGE_NONE;
     return pending ? CUDA_ERROR_NOT_READY : legacy;
 }
 
@@ -104,7 +106,8 @@ static struct rivals find_rivals(const struct card *card, const struct look *loo
  * fills, nor while our own fences and holds set their rhythm. */
 static bool launches_show_speed(const struct card_meter *state, uint64_t now)
 {
-    bool paced = excess(now, state->held_at) < SECOND && excess(now, state->fence_waited_at) < SECOND;
+    bool paced =
+        excess(now, state->held_at) < SECOND && excess(now, state->fence_waited_at) < SECOND;
     return excess(now, state->woke_at) > 50 * MS && !paced;
 }
 
@@ -146,7 +149,8 @@ static uint64_t sample_card(const struct card *card, uint64_t now)
         if (!lane->watched || lane->context->card != card)
             continue;
         lane->busy_ns += lane->busy ? share : 0;
-        if (stop || (look.cap && LOAD(lane->until) == UINT64_MAX) || lane_needs_tail(lane, look.cap))
+        if (stop || (look.cap && LOAD(lane->until) == UINT64_MAX) ||
+            lane_needs_tail(lane, look.cap))
             STORE(lane->until, 0);
     }
     if (look.cap)
@@ -159,8 +163,7 @@ static uint64_t sample(void)
     uint64_t tick = UINT64_MAX;
     pthread_mutex_lock(&meter.lock);
     uint64_t now = hs_now();
-    EACH_CARD(card)
-    {
+    EACH_CARD (card) {
         uint64_t wanted = sample_card(card, now);
         tick = wanted ? min64(tick, wanted) : tick;
     }

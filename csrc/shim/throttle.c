@@ -91,7 +91,8 @@ static bool wait_for_turn(struct hold *hold)
         int64_t debt = meter_debt(hold->card, before);
         bool contended = excess(before, state->contended_at) < SECOND;
         hold->indebted |= debt > 0;
-        int64_t owed = hold->indebted ? debt + (int64_t)(contended ? RESPITE_CONTENDED : RESPITE) : 0;
+        int64_t owed =
+            hold->indebted ? debt + (int64_t)(contended ? RESPITE_CONTENDED : RESPITE) : 0;
         if (owed <= 0 && fence_has_passed(hold))
             break;
         struct siblings siblings = meter_siblings(hold->card, before);
@@ -124,8 +125,9 @@ static bool pass_fence(struct hold *hold, uint32_t cap)
     int last = lane->newest;
     bool first = !lane->fenced[last];
     if (!lane->fenced[0] && !lane->fenced[1])
-        lane->marks[0] = lane->marks[1] = (struct fence_mark){
-            lane->launches, lane->busy_ns, LOAD(card_state(hold->card, shim.slices.depth - 1)->busy_ns)};
+        lane->marks[0] = lane->marks[1] =
+            (struct fence_mark){lane->launches, lane->busy_ns,
+                                LOAD(card_state(hold->card, shim.slices.depth - 1)->busy_ns)};
     lane->fenced[!last] = lane_record(lane, &lane->fences[!last]);
     meter.failed |= !lane->fenced[!last];
     hold->fence = first ? NULL : lane->fences[last];
@@ -180,7 +182,8 @@ void launch_begin(struct launch *launch, CUstream stream)
     int saved = errno;
     struct lane *lane = lane_acquire(stream);
     if (lane) {
-        struct hold hold = {.lane = lane, .card = lane->context->card, .serial = lane->serial, .now = hs_now()};
+        struct hold hold = {
+            .lane = lane, .card = lane->context->card, .serial = lane->serial, .now = hs_now()};
         hold.state = &meter.cards[hold.card->device];
         if (wait_while_blocked(&hold)) {
             hold.began = hold.now;

@@ -58,7 +58,8 @@ static bool reopen(struct busy_page *page)
 {
     struct stat status;
     int opened = open(page->path, FLAGS);
-    if (opened < 0 && errno == ENOENT && (opened = open(page->path, FLAGS | O_CREAT | O_EXCL, 0666)) >= 0)
+    if (opened < 0 && errno == ENOENT &&
+        (opened = open(page->path, FLAGS | O_CREAT | O_EXCL, 0666)) >= 0)
         fchmod(opened, 0666);
     int fd = opened < 0 ? -1 : fcntl(opened, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
     if (opened >= 0)

@@ -53,6 +53,7 @@ uint64_t pace_longest_hold(uint32_t cap, uint64_t kernel, uint64_t last_hold, bo
     /* A little over what each launch costs, so that a debt is paid off even in instalments. */
     uint64_t instalment = max64(BUDGET_PATIENCE, kernel * 115 / cap);
     /* A rank that spins while its peer is held is billed for it. Held in turn for that bill over
-     * the cap, it would make the peer spin longer still; growing by half a kernel cannot diverge. */
+     * the cap, it would make the peer spin longer still; growing by half a kernel cannot diverge.
+     */
     return min64(instalment, max64(peers ? BUDGET_PATIENCE : LONGEST_HOLD, last_hold + kernel / 2));
 }

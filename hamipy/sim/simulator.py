@@ -69,6 +69,8 @@ class Simulator:
         return {
             "HAMIPY_SIM_STATE": str(self.path),
             "LD_LIBRARY_PATH": ":".join(dict.fromkeys(search)),
+            # Simulated machines have the same UUIDs, so each needs a node folder of its own.
+            "HAMIPY_BUSY_DIR": str(self.path.parent),
         }
 
     def env_with(self, **settings: Unpack[ProcessSettings]) -> dict[str, str]:

@@ -78,6 +78,7 @@ def sim_environment(environment: Mapping[str, str] | None = None) -> dict[str, s
     result = dict(os.environ if environment is None else environment)
     state = result.get("HAMIPY_SIM_STATE") or _shared_machine(result)
     result["HAMIPY_SIM_STATE"] = os.path.abspath(state)
+    result.setdefault("HAMIPY_BUSY_DIR", os.path.dirname(result["HAMIPY_SIM_STATE"]))
     search = result.get("LD_LIBRARY_PATH", "")
     result["LD_LIBRARY_PATH"] = prepend(loadable(paths.sim_dir()), search)
     return result

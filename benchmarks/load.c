@@ -1,0 +1,155 @@
+/* A load of kernels. It prints "ready", starts on a line of input, stops at the input's end, and
+ * prints the launches made and the longest that one took, in nanoseconds.
+ *
+ *   us=A,B,...    lengths of the kernels, in turn      phase=MS  keep to each length for this long
+ *   form=plain|ex|cooperative|graph|ptsz|meet          grid=N
+ *   streams=N     0 for the default stream             threads=N
+ *   wait=N        synchronize after every N launches   gap=US    then stay on the host this long
+ *   overlap=1     do so before synchronizing instead   device=N  cards=N, for one thread
+ *   rank=N ranks=N, for meet                           count=N   stop after so many launches */
+#include <pthread.h>
+#include <stdatomic.h>
+#include <sys/prctl.h>
+#include <unistd.h>
+
+#include "program.h"
+
+#define MOST 16
+
+static char **options;
+static uint64_t lengths[MOST];
+static int length_count;
+static atomic_bool stopping;
+static atomic_llong launches, longest;
+static pthread_barrier_t prepared;
+
+struct target {
+    CUcontext context;
+    CUfunction function;
+    CUstream stream;
+    CUgraphExec graphs[MOST];
+    uint64_t rank;
+};
+
+static CUgraphExec graph_of(CUfunction function, uint64_t ns)
+{
+    CUstream stream;
+    CUgraph graph;
+    CUgraphExec executable;
+    ns /= 2;
+    CHECK(cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING));
+    CHECK(cuStreamBeginCapture_v2(stream, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL));
+    for (int i = 0; i < 2; i++)
+        CHECK(cuLaunchKernel(function, 1, 1, 1, 1, 1, 1, 0, stream, (void *[]){&ns}, NULL));
+    CHECK(cuStreamEndCapture(stream, &graph));
+    CHECK(cuGraphInstantiateWithFlags(&executable, graph, 0));
+    return executable;
+}
+
+static CUresult launch(const struct target *target, const char *form, int length, unsigned grid,
+                       uint64_t ranks)
+{
+    uint64_t values[] = {lengths[length], 0, target->rank, ranks};
+    void *arguments[] = {&values[0], &values[1], &values[2], &values[3]};
+    CUfunction f = target->function;
+    CUlaunchConfig config = {grid, 1, 1, 32, 1, 1, 0, target->stream, NULL, 0};
+    if (strcmp(form, "ex") == 0)
+        return cuLaunchKernelEx(&config, f, arguments, NULL);
+    if (strcmp(form, "cooperative") == 0)
+        return cuLaunchCooperativeKernel(f, grid, 1, 1, 32, 1, 1, 0, target->stream, arguments);
+    if (strcmp(form, "graph") == 0)
+        return cuGraphLaunch(target->graphs[length], target->stream);
+    return (strcmp(form, "ptsz") == 0 ? cuLaunchKernel_ptsz : cuLaunchKernel)(
+        f, grid, 1, 1, 32, 1, 1, 0, target->stream, arguments, NULL);
+}
+
+static int prepare(struct target *targets, const char *form)
+{
+    int cards = (int)number(options, "cards", 1);
+    int streams = (int)number(options, "streams", 1);
+    int count = cards > 1 ? cards : streams + !streams;
+    for (int i = 0; i < count; i++) {
+        struct target *target = &targets[i];
+        target->context = use_device(cards > 1 ? i : (int)number(options, "device", 0));
+        target->function = kernel(strcmp(form, "meet") == 0 ? "meet" : "spin");
+        target->rank = (uint64_t)number(options, "rank", i);
+        if (streams)
+            CHECK(cuStreamCreate(&target->stream, CU_STREAM_NON_BLOCKING));
+        for (int length = 0; length < length_count && strcmp(form, "graph") == 0; length++)
+            target->graphs[length] = graph_of(target->function, lengths[length]);
+    }
+    return count;
+}
+
+static void stay_on_host(int64_t us)
+{
+    if (us)
+        nanosleep(&(struct timespec){us / 1000000, us % 1000000 * 1000}, NULL);
+}
+
+static void *run(void *unused)
+{
+    struct target targets[MOST] = {0};
+    const char *form = option(options, "form", "plain");
+    int count = prepare(targets, form);
+    int64_t wait = number(options, "wait", 0);
+    int64_t gap = number(options, "gap", 0);
+    int64_t overlap = number(options, "overlap", 0);
+    int64_t phase = number(options, "phase", 0) * 1000000;
+    int64_t most = number(options, "count", INT64_MAX);
+    unsigned grid = (unsigned)number(options, "grid", 1);
+    uint64_t ranks = (uint64_t)number(options, "ranks", 2);
+    prctl(PR_SET_TIMERSLACK, 1000);
+    pthread_barrier_wait(&prepared);
+    pthread_barrier_wait(&prepared);
+    int64_t start = now();
+    for (int64_t made = 0; !stopping && made < most;) {
+        const struct target *target = &targets[made % count];
+        if (target->context != targets[(made + count - 1) % count].context)
+            CHECK(cuCtxSetCurrent(target->context));
+        int64_t before = now();
+        int length = (int)((phase ? (before - start) / phase : made / count) % length_count);
+        CHECK(launch(target, form, length, grid, ranks));
+        int64_t took = now() - before;
+        if (took > longest)
+            longest = took;
+        launches++;
+        if (++made % (wait ? wait : INT64_MAX))
+            continue;
+        stay_on_host(overlap ? gap : 0);
+        for (int i = 0; i < count; i++)
+            CHECK((strcmp(form, "ptsz") ? cuStreamSynchronize
+                                        : cuStreamSynchronize_ptsz)(targets[i].stream));
+        stay_on_host(overlap ? 0 : gap);
+    }
+    if (most != INT64_MAX) {
+        CHECK(cuCtxSynchronize());
+        printf("done\n");
+        fflush(stdout);
+    }
+    return unused;
+}
+
+int main(int count, char **arguments)
+{
+    (void)count;
+    options = arguments;
+    for (char *at = (char *)option(options, "us", "1000"); *at && length_count < MOST;
+         at += *at == ',')
+        lengths[length_count++] = strtoull(at, &at, 10) * 1000;
+    int threads = (int)number(options, "threads", 1);
+    pthread_barrier_init(&prepared, NULL, (unsigned)threads + 1);
+    for (int i = 0; i < threads; i++)
+        pthread_create(&(pthread_t){0}, NULL, run, NULL);
+    pthread_barrier_wait(&prepared);
+    printf("ready\n");
+    fflush(stdout);
+    getchar();
+    pthread_barrier_wait(&prepared);
+    while (getchar() != EOF) {
+    }
+    stopping = 1;
+    printf("%lld %lld\n", (long long)launches, (long long)longest);
+    fflush(stdout);
+    _exit(0); /* a thread may be held, or waiting for a rank that has gone */
+}
