@@ -52,15 +52,15 @@ lint-python: $(VENV)/.lint
 	$(BIN)/mypy
 
 lint-c: $(VENV)/.lint
-	$(BIN)/clang-format --dry-run --Werror $(C_FILES)
+	@$(BIN)/clang-format --dry-run --Werror $(C_FILES)
 	CFLAGS=-Werror $(BIN)/python build_ext.py --into build/strict
-	echo $(TIDY_FILES) | xargs -n 4 -P 2 sh -c \
+	@echo $(TIDY_FILES) | xargs -n 4 -P 2 sh -c \
 		'$(BIN)/clang-tidy --quiet "$$@" -- '"$$($(BIN)/python build_ext.py --flags)" tidy
 
 format: $(VENV)/.lint
 	$(BIN)/ruff check --fix-only -q .
 	$(BIN)/ruff format -q .
-	$(BIN)/clang-format -i $(C_FILES)
+	@$(BIN)/clang-format -i $(C_FILES)
 
 clean:
 	rm -rf build dist hamipy/lib hamipy/*.so *.egg-info

@@ -7,7 +7,4 @@ void pthread_setspecific(void) {}
 void pthread_sigmask(void) {}
 void pthread_mutex_trylock(void) {}
 void pthread_mutex_timedlock(void) {}
-void pthread_rwlock_rdlock(void) {}
-void pthread_rwlock_timedwrlock(void) {}
-void pthread_rwlock_unlock(void) {}
 void sem_init(void) {}

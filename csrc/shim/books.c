@@ -1,8 +1,6 @@
 /* This process's charge, kept equal in every slice that it belongs to. */
 #include "shim/memory.h"
 
-PER_PROCESS pthread_mutex_t books;
-
 bool memory_charge(struct card *card, enum hs_kind kind, uint64_t bytes)
 {
     if (!bytes)

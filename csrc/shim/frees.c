@@ -27,9 +27,8 @@ static inline __attribute__((always_inline)) CUresult release(enum free_form for
                                                               CUdeviceptr address, CUstream stream)
 {
     struct pointer pointer;
-    gate_enter();
     /* The record goes first: another thread may be given the address before the free returns. */
-    books_lock();
+    books_enter();
     bool known = pointer_take(address, &pointer);
     books_unlock();
     if (UNLIKELY(known && pointer.type == POINTER_IMPORTED)) {
@@ -37,15 +36,12 @@ static inline __attribute__((always_inline)) CUresult release(enum free_form for
         return free_import(form, address, stream);
     }
     CUresult result = call_free(form, address, stream);
-    if (LIKELY(known)) {
-        books_lock();
-        if (LIKELY(result == CUDA_SUCCESS))
-            pointer_release(&pointer, form >= FREE_ASYNC);
-        else
-            pointer_record(&pointer);
-        books_unlock();
-    }
-    gate_leave();
+    books_lock();
+    if (LIKELY(known && result == CUDA_SUCCESS))
+        pointer_release(&pointer, form >= FREE_ASYNC);
+    else if (known)
+        pointer_record(&pointer);
+    books_leave();
     if (!known || result != CUDA_SUCCESS || (form < FREE_ASYNC && pointer.type != POINTER_POOLED))
         return result;
     STORE(frees_pending, true);

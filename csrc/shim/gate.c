@@ -1,45 +1,73 @@
+#include "shim/gate.h"
+
+#include <errno.h>
 #include <time.h>
 
-#include "shim/memory.h"
+#define SPINS 200
+#define PAUSE (20 * US)
 
-PER_PROCESS static pthread_rwlock_t gate;
-/* A profiler's callback can call a hook from inside a hook. */
-static PER_THREAD int depth;
+PER_PROCESS struct gate gate;
+PER_THREAD int gate_depth;
 
-void gate_start(void)
+static void pause_briefly(void)
 {
-    /* With readers first, a stream of allocations would keep the gate open for ever. */
-    gate = (pthread_rwlock_t)PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
+    int saved = errno;
+    hs_sleep(PAUSE);
+    errno = saved;
 }
 
-void gate_enter(void)
+/* It sleeps rather than yields: the holder may have been preempted, and have a lower priority. */
+void books_lock_slowly(void)
 {
-    if (LIKELY(depth++ == 0))
-        pthread_rwlock_rdlock(&gate);
+    for (int spins = 0; LOAD(gate.locked) || SWAP(gate.locked, 1); spins += spins < SPINS)
+        if (spins == SPINS)
+            pause_briefly();
 }
 
-void gate_leave(void)
+static void pause_unlocked(void)
 {
-    if (LIKELY(--depth == 0))
-        pthread_rwlock_unlock(&gate);
+    books_unlock();
+    pause_briefly();
+    books_lock();
 }
 
-struct timespec deadline_in(uint64_t ns)
+void gate_wait(void)
 {
-    uint64_t when = hs_wall_clock() + ns;
-    return (struct timespec){(time_t)(when / SECOND), (long)(when % SECOND)};
+    while (gate.shut)
+        pause_unlocked();
 }
 
 bool gate_shut(uint64_t ns)
 {
-    struct timespec deadline = deadline_in(ns);
-    if (depth || pthread_rwlock_timedwrlock(&gate, &deadline) != 0)
+    if (gate_depth)
         return false;
-    depth++;
-    return true;
+    uint64_t deadline = hs_now() + ns;
+    books_lock();
+    while (gate.shut && hs_now() < deadline)
+        pause_unlocked();
+    bool shut = !gate.shut;
+    if (shut) {
+        gate.shut = 1; /* at once, or a stream of allocations would keep it open for ever */
+        while (gate.inside && hs_now() < deadline)
+            pause_unlocked();
+        gate.shut = shut = !gate.inside;
+    }
+    books_unlock();
+    gate_depth += shut;
+    return shut;
 }
 
 void gate_open(void)
 {
-    gate_leave();
+    books_lock();
+    gate.shut = 0;
+    books_unlock();
+    gate_depth--;
+}
+
+bool lock_within(pthread_mutex_t *mutex, uint64_t ns)
+{
+    uint64_t when = hs_wall_clock() + ns;
+    struct timespec deadline = {(time_t)(when / SECOND), (long)(when % SECOND)};
+    return pthread_mutex_timedlock(mutex, &deadline) == 0;
 }

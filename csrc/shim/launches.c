@@ -15,14 +15,17 @@ static inline CUstream legacy(CUstream stream)
     static __attribute__((noinline)) CUresult slowly_##symbol parameters                           \
     {                                                                                              \
         UNLESS_ACTIVE(symbol, __VA_ARGS__);                                                        \
+        if (lane_passes(actual_stream, true))                                                      \
+            return real.symbol(__VA_ARGS__);                                                       \
         struct launch launch;                                                                      \
         launch_begin(&launch, actual_stream);                                                      \
         return launch_end(&launch, real.symbol(__VA_ARGS__));                                      \
     }                                                                                              \
     HOOK_OF(symbol) parameters                                                                     \
     {                                                                                              \
-        return LIKELY(real.symbol && lane_passes(actual_stream)) ? real.symbol(__VA_ARGS__)        \
-                                                                 : slowly_##symbol(__VA_ARGS__);   \
+        return LIKELY(real.symbol && lane_passes(actual_stream, false))                            \
+                   ? real.symbol(__VA_ARGS__)                                                      \
+                   : slowly_##symbol(__VA_ARGS__);                                                 \
     }
 
 #define SHAPE_PARAMETERS                                                                           \

@@ -85,26 +85,26 @@ static inline CUresult attempt(const struct allocation *call, struct context *co
      * during a capture, which the undoing free could upset. */
     bool small = request->size <= card->page / 2;
     uint64_t reserved = small && !LOAD(captures) ? 0 : round_up(request->size, card->page);
-    if (reserved) {
-        request->cost = reserved;
-        books_lock();
-        bool fits = memory_charge(card, HS_ALLOCATIONS, reserved);
-        books_unlock();
-        if (UNLIKELY(!fits))
-            return OVER_LIMIT;
+    request->cost = reserved;
+    books_enter();
+    if (reserved && UNLIKELY(!memory_charge(card, HS_ALLOCATIONS, reserved))) {
+        books_leave();
+        return OVER_LIMIT;
     }
-    CUresult result = call_driver(call, &pointer);
-    if (LIKELY(pointer.address && pointer.size)) {
-        books_lock();
-        result = enter(&pointer, request, reserved);
-        books_unlock();
-        if (LIKELY(result == CUDA_SUCCESS))
-            return result;
-        undo(call, pointer.address);
-    }
-    books_lock();
-    memory_refund(card, HS_ALLOCATIONS, reserved);
     books_unlock();
+    CUresult result = call_driver(call, &pointer);
+    bool allocated = pointer.address && pointer.size;
+    books_lock();
+    if (LIKELY(allocated))
+        result = enter(&pointer, request, reserved);
+    if (UNLIKELY(allocated && result != CUDA_SUCCESS)) {
+        books_unlock();
+        undo(call, pointer.address);
+        books_lock();
+    }
+    if (UNLIKELY(!allocated || result != CUDA_SUCCESS))
+        memory_refund(card, HS_ALLOCATIONS, reserved);
+    books_leave();
     return result;
 }
 
@@ -124,9 +124,7 @@ static inline __attribute__((always_inline)) CUresult allocate(const char *name,
     do {
         if (alone)
             pthread_mutex_lock(&request.card->surveying);
-        gate_enter();
         result = attempt(call, context, &request);
-        gate_leave();
         if (alone)
             pthread_mutex_unlock(&request.card->surveying);
     } while (retry(&request, &result));

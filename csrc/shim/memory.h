@@ -3,34 +3,10 @@
  * Locks, outermost first: a card's `surveying`, the gate, the caches' lock, the books' lock. All
  * are private to the process. */
 #pragma once
-#include "shim/shim.h"
+#include "shim/gate.h"
 #include "shim/table.h"
 
-/* ---- gate.c: a call that changes what the card holds is inside the gate until the books show it,
- * so that with the gate shut NVML's figure and the books are of the same moment. */
-
-void gate_start(void);
-void gate_enter(void);
-void gate_leave(void);
-/* False if a call, such as a free that waits for a long kernel, is still inside after `ns`. */
-bool gate_shut(uint64_t ns);
-void gate_open(void);
-/* The deadline that a timed lock wants. */
-struct timespec deadline_in(uint64_t ns);
-
-/* ---- books.c. Hold the lock for the memory_ functions, and for any table of allocations. */
-
-extern pthread_mutex_t books;
-
-static inline void books_lock(void)
-{
-    pthread_mutex_lock(&books);
-}
-
-static inline void books_unlock(void)
-{
-    pthread_mutex_unlock(&books);
-}
+/* ---- books.c. Hold the books' lock for the memory_ functions. */
 
 /* Charge every slice, or none. */
 bool memory_charge(struct card *card, enum hs_kind kind, uint64_t bytes);

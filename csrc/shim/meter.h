@@ -26,7 +26,7 @@ struct lane {
 
     /* The counts at the latest two fences. */
     struct fence_mark {
-        uint64_t launches, lane_busy, slice_busy;
+        uint64_t launches, finished, lane_busy, slice_busy;
     } marks[2];
     struct pace pace;
     uint64_t window_ends, last_hold;
@@ -38,6 +38,7 @@ struct card_meter {
     struct speed speed;
     bool awake, busy;
     uint64_t sampled_at, woke_at, held_at, fence_waited_at, contended_at, others_held_at;
+    uint64_t unsampled_since, unsampled_fences;
     uint64_t watched_until; /* a capped process is on the card */
 };
 
@@ -76,15 +77,17 @@ static inline struct known_lane *known_lane(CUstream stream)
 
 bool is_current(CUcontext handle);
 
-/* The whole of a launch's fast path: no lock, no clock, and with one context no call. */
-static inline bool lane_passes(CUstream stream)
+/* The whole of a launch's fast path: no lock and no clock. Where the current context matters, it
+ * passes only if it `may_ask` the driver. */
+static inline bool lane_passes(CUstream stream, bool may_ask)
 {
     const struct known_lane *known = known_lane(stream);
     struct lane *lane = known->lane;
     if (UNLIKELY(known->stream != stream || known->epoch != LOAD(context_epoch)))
         return false;
     uint64_t launches = __atomic_load_n(&lane->launches, __ATOMIC_RELAXED);
-    if (UNLIKELY(launches >= LOAD(lane->until) || (known->handle && !is_current(known->handle))))
+    if (UNLIKELY(launches >= LOAD(lane->until) ||
+                 (known->handle && !(may_ask && is_current(known->handle)))))
         return false;
     __atomic_store_n(&lane->launches, launches + 1, __ATOMIC_RELAXED);
     return true;

@@ -115,8 +115,7 @@ bool caches_refresh(bool trim)
     if (!LOAD(pools) && !LOAD(cards_with_graph_memory))
         return false;
     /* The holder may be waiting for a stream; it refreshes the books itself before it leaves. */
-    struct timespec deadline = deadline_in(50 * MS);
-    if (pthread_mutex_timedlock(&caches, &deadline) != 0)
+    if (!lock_within(&caches, 50 * MS))
         return false;
     CUstreamCaptureMode mode = relax();
     bool changed = pools_refresh(trim);

@@ -130,6 +130,7 @@ static uint64_t bill_card(const struct card *card, const struct look *look, uint
     STORE(own_slot(0)->on[card->entry[0]].busy_at, look->busy ? now : 0);
     state->busy = look->busy;
     state->sampled_at = now;
+    state->unsampled_fences = 0;
     return share;
 }
 

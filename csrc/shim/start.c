@@ -25,7 +25,6 @@ static CUresult join(void)
     for (int level = 0; level < shim.slices.depth; level++)
         if (slices_enter(shim.slices.at[level], level, shim.cards, shim.card_count) != 0)
             return CUDA_ERROR_OPERATING_SYSTEM;
-    gate_start();
     EACH_CARD (card) {
         log_line(LOG_INFO,
                  "Initializing: device %d is %s, with %llu MiB and %llu cores (0: all) in %s",

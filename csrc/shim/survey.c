@@ -90,8 +90,7 @@ static void survey_locked(struct card *card)
 
 void survey(struct card *card)
 {
-    struct timespec deadline = deadline_in(PATIENCE);
-    if (pthread_mutex_timedlock(&card->surveying, &deadline) != 0)
+    if (!lock_within(&card->surveying, PATIENCE))
         return; /* a measured call is under way, and began with a survey */
     survey_locked(card);
     pthread_mutex_unlock(&card->surveying);

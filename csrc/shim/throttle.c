@@ -11,6 +11,7 @@
 /* The debt, in GPU time, up to which a launch may go for a sibling's sake. */
 #define LEEWAY (40 * MS)
 #define NAP (10 * MS)
+#define STARVED (50 * MS)
 #define BY_HAND_WAIT (10 * SECOND)
 
 struct hold {
@@ -50,7 +51,7 @@ static uint64_t slice_time_per_launch(const struct hold *hold)
     const struct lane *lane = hold->lane;
     const struct fence_mark *older = &lane->marks[!lane->newest];
     uint64_t busy = LOAD(card_state(hold->card, shim.slices.depth - 1)->busy_ns);
-    return excess(busy, older->slice_busy) / max64(lane->launches - older->launches, 1);
+    return excess(busy, older->slice_busy) / max64(excess(lane->launches, older->finished), 1);
 }
 
 static bool is_overdue(const struct hold *hold, uint32_t cap, const struct siblings *siblings)
@@ -118,38 +119,69 @@ static bool wait_for_turn(struct hold *hold)
     return true;
 }
 
-/* The lane's newest fence is then the one that was recorded here. */
-static bool pass_fence(struct hold *hold, uint32_t cap)
+static struct fence_mark mark_now(const struct hold *hold, uint64_t finished)
+{
+    const struct card_state *outermost = card_state(hold->card, shim.slices.depth - 1);
+    return (struct fence_mark){hold->lane->launches, finished, hold->lane->busy_ns,
+                               LOAD(outermost->busy_ns)};
+}
+
+/* A thread that spins at a real-time priority can starve the sampler, and must not go free. */
+static void bill_if_unsampled(const struct hold *hold)
+{
+    struct card_meter *state = hold->state;
+    if (!state->unsampled_fences++)
+        state->unsampled_since = hold->now;
+    if (state->unsampled_fences < 4 || hold->now - state->unsampled_since < STARVED || meter.failed)
+        return;
+    meter_bill(hold->card, min64(hold->now - state->unsampled_since, 4 * STARVED), hold->now);
+    state->sampled_at = hold->now;
+    state->unsampled_fences = 0;
+}
+
+static void choose_window(const struct hold *hold, uint32_t cap, const struct fence_mark *last,
+                          const struct fence_mark *mark)
 {
     struct lane *lane = hold->lane;
-    int last = lane->newest;
-    bool first = !lane->fenced[last];
-    if (!lane->fenced[0] && !lane->fenced[1])
-        lane->marks[0] = lane->marks[1] =
-            (struct fence_mark){lane->launches, lane->busy_ns,
-                                LOAD(card_state(hold->card, shim.slices.depth - 1)->busy_ns)};
-    lane->fenced[!last] = lane_record(lane, &lane->fences[!last]);
-    meter.failed |= !lane->fenced[!last];
-    hold->fence = first ? NULL : lane->fences[last];
-    hold->kernel = slice_time_per_launch(hold);
-    if (!wait_for_turn(hold))
-        return false;
-
-    struct fence_mark mark = {lane->launches, lane->busy_ns,
-                              LOAD(card_state(hold->card, shim.slices.depth - 1)->busy_ns)};
-    struct pace_step step = {.work = mark.lane_busy - lane->marks[last].lane_busy,
-                             .launches = excess(mark.launches, lane->marks[last].launches),
+    int64_t debt = meter_debt(hold->card, hold->now);
+    struct pace_step step = {.work = mark->lane_busy - last->lane_busy,
+                             .launches = excess(mark->launches, last->launches),
                              .waited = hold->now - hold->began,
+                             .credit =
+                                 debt < 0 ? min64(-(uint64_t)debt, 10 * SECOND) * cap / 100 : 0,
                              .cap = cap,
                              .binding = excess(hold->now, hold->state->held_at) < SECOND,
                              .contended = excess(hold->now, hold->state->contended_at) < SECOND};
     pace_advance(&lane->pace, &step);
-    if (mark.launches < 2) /* until a kernel has been seen to end, nothing is known */
+    if (mark->launches < 2) /* until a kernel has been seen to end, nothing is known */
         lane->pace.window = 1;
+    lane->window_ends = mark->launches + lane->pace.window;
+}
+
+/* Record a fence, and wait for the one before it and for the budget. */
+static bool pass_fence(struct hold *hold, uint32_t cap)
+{
+    struct lane *lane = hold->lane;
+    int last = lane->newest;
+    if (!lane->fenced[0] && !lane->fenced[1])
+        lane->marks[0] = lane->marks[1] = mark_now(hold, lane->launches);
+    hold->fence = lane->fenced[last] ? lane->fences[last] : NULL;
+    lane->fenced[!last] = lane_record(lane, &lane->fences[!last]);
+    meter.failed |= !lane->fenced[!last];
+    bill_if_unsampled(hold);
+    hold->kernel = slice_time_per_launch(hold);
+    if (!wait_for_turn(hold))
+        return false;
+    uint64_t finished = lane->marks[last].launches;
+    if (hold->fence) /* it was overdue */
+        finished = lane->marks[last].finished;
+    else if (!lane->busy && hold->state->sampled_at > hold->began)
+        finished = lane->launches;
+    struct fence_mark mark = mark_now(hold, finished);
+    choose_window(hold, cap, &lane->marks[last], &mark);
     lane->marks[!last] = mark;
     lane->newest = !last;
     lane->last_hold = hold->now - hold->began;
-    lane->window_ends = mark.launches + lane->pace.window;
     return true;
 }
 

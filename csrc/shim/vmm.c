@@ -72,11 +72,12 @@ static CUresult attempt(CUmemGenericAllocationHandle *handle, const CUmemAllocat
                         unsigned long long flags, struct request *request)
 {
     request->cost = request->size;
-    books_lock();
-    bool fits = memory_charge(request->card, HS_ALLOCATIONS, request->size);
-    books_unlock();
-    if (UNLIKELY(!fits))
+    books_enter();
+    if (UNLIKELY(!memory_charge(request->card, HS_ALLOCATIONS, request->size))) {
+        books_leave();
         return OVER_LIMIT;
+    }
+    books_unlock();
     CUresult result = real.cuMemCreate(handle, request->size, properties, flags);
     books_lock();
     if (result == CUDA_SUCCESS && UNLIKELY(!add_backing(request->card, *handle, request->size))) {
@@ -85,7 +86,7 @@ static CUresult attempt(CUmemGenericAllocationHandle *handle, const CUmemAllocat
     }
     memory_settle(request->card, HS_ALLOCATIONS, request->size,
                   result == CUDA_SUCCESS ? request->size : 0);
-    books_unlock();
+    books_leave();
     return result;
 }
 
@@ -98,11 +99,9 @@ EXPORT CUresult cuMemCreate(CUmemGenericAllocationHandle *handle, size_t size,
     if (!request.card || !handle)
         return real.cuMemCreate(handle, size, properties, flags);
     CUresult result;
-    do {
-        gate_enter();
+    do
         result = attempt(handle, properties, flags, &request);
-        gate_leave();
-    } while (retry(&request, &result));
+    while (retry(&request, &result));
     return result;
 }
 
@@ -141,12 +140,15 @@ static inline void passage_divert(struct passage *passage, bool imported)
     }
 }
 
+/* Gives up the books' lock. */
 static inline CUresult passage_end(struct passage *passage, CUresult result)
 {
-    if (UNLIKELY(passage->imported))
+    if (UNLIKELY(passage->imported)) {
+        books_unlock();
         import_end(&passage->import, result);
-    else
-        gate_leave();
+    } else {
+        books_leave();
+    }
     if (UNLIKELY(passage->doubted))
         survey_all();
     return result;
@@ -156,8 +158,7 @@ EXPORT CUresult cuMemRelease(CUmemGenericAllocationHandle handle)
 {
     UNLESS_ACTIVE(cuMemRelease, handle);
     struct passage passage;
-    gate_enter();
-    books_lock(); /* the entry goes first: the value may be another thread's before we return */
+    books_enter(); /* the entry goes first: the value may be another thread's before we return */
     struct entry *entry = table_find(&handles, handle + 1);
     struct backing *backing = entry ? entry->owner : NULL;
     if (entry && --entry->value == 0)
@@ -170,7 +171,6 @@ EXPORT CUresult cuMemRelease(CUmemGenericAllocationHandle handle)
         passage.doubted = unreference(backing);
     else if (backing)
         add_handle(backing);
-    books_unlock();
     return passage_end(&passage, result);
 }
 
@@ -186,8 +186,7 @@ EXPORT CUresult cuMemMap(CUdeviceptr address, size_t size, size_t offset,
 {
     UNLESS_ACTIVE(cuMemMap, address, size, offset, handle, flags);
     struct passage passage;
-    gate_enter();
-    books_lock();
+    books_enter();
     struct backing *backing = backing_of(handle);
     if (backing)
         backing->references++;
@@ -199,7 +198,6 @@ EXPORT CUresult cuMemMap(CUdeviceptr address, size_t size, size_t offset,
         add_mapping(&(struct entry){address, size, backing});
     else
         passage.doubted = unreference(backing);
-    books_unlock();
     return passage_end(&passage, result);
 }
 
@@ -229,8 +227,7 @@ EXPORT CUresult cuMemUnmap(CUdeviceptr address, size_t size)
     UNLESS_ACTIVE(cuMemUnmap, address, size);
     struct passage passage;
     CUdeviceptr end = address + size;
-    gate_enter();
-    books_lock();
+    books_enter();
     bool imported = range_has_import(address, end);
     books_unlock();
     passage_divert(&passage, imported);
@@ -241,7 +238,6 @@ EXPORT CUresult cuMemUnmap(CUdeviceptr address, size_t size)
         passage.doubted |= unreference(entry->owner);
         table_remove(&mappings, entry);
     }
-    books_unlock();
     return passage_end(&passage, result);
 }
 

@@ -6,7 +6,7 @@
 /* GPU time that an idle slice may save up. */
 #define BUDGET_CREDIT (50 * MS)
 /* No launch waits longer than this, unless the slice's kernels are long. */
-#define BUDGET_PATIENCE (230 * MS)
+#define BUDGET_PATIENCE (225 * MS)
 
 /* ---- budget.c */
 
@@ -32,6 +32,7 @@ struct pace {
 struct pace_step {
     uint64_t work, launches; /* since the last fence */
     uint64_t waited;         /* for the fence before that */
+    uint64_t credit;         /* GPU time that the slice has saved */
     uint32_t cap;
     bool binding, contended;
 };

@@ -31,7 +31,8 @@ static uint64_t widest_window(const struct pace *pace, const struct pace_step *s
 {
     uint64_t kernel = max64(pace_kernel(pace), 1);
     if (!step->binding) /* deep enough not to cost the program its overlap, within the credit */
-        return min64(20 * MS / kernel, step->waited ? WIDEST : max64(pace->window, CHEAP));
+        return min64(max64(min64(step->credit, BUDGET_CREDIT) / 3, 4 * MS) / kernel,
+                     step->waited ? WIDEST : max64(pace->window, CHEAP));
     if (step->contended) /* deep enough to fill a turn on the card */
         return min64(4 * MS / kernel, WIDEST);
     if (kernel < TINY_KERNEL && pace->launches >= UINT64_C(4) * CHEAP)
@@ -51,7 +52,7 @@ void pace_advance(struct pace *pace, const struct pace_step *step)
 uint64_t pace_longest_hold(uint32_t cap, uint64_t kernel, uint64_t last_hold, bool peers)
 {
     /* A little over what each launch costs, so that a debt is paid off even in instalments. */
-    uint64_t instalment = max64(BUDGET_PATIENCE, kernel * 115 / cap);
+    uint64_t instalment = max64(BUDGET_PATIENCE, kernel * 110 / cap);
     /* A rank that spins while its peer is held is billed for it. Held in turn for that bill over
      * the cap, it would make the peer spin longer still; growing by half a kernel cannot diverge.
      */
