@@ -42,7 +42,17 @@ gpu-wheels: build
 	$(BIN)/python -m pip download -q --disable-pip-version-check --only-binary :all: -d wheelhouse \
 		$(if $(FOR_PYTHON),--python-version $(FOR_PYTHON)) cffi nvidia-ml-py psutil
 
-.PHONY: bench bench-coordinator bench: bench-coordinator: build $(BIN)/python -m benchmarks.coordinator benchmarks.coordinator_sharing # LIBRARY=/path/to/libvgpu.so measures another enforcer in the same run; ONLY=text picks rows. BENCH_OPTIONS = $(addprefix --library ,$(LIBRARY)) --only '$(ONLY)' bench-overhead bench-compute bench-compute: bench-%: benchmarks.$* $(BENCH_OPTIONS)
+# LIBRARY=/path/to/libvgpu.so measures another enforcer in the same run; ONLY=text picks rows.
+BENCH_OPTIONS = $(addprefix --library ,$(LIBRARY)) --only '$(ONLY)'
+.PHONY: bench-coordinator
+bench: bench-overhead bench-compute bench-coordinator
+
+bench-overhead bench-compute: bench-%: build
+	$(BIN)/python -m benchmarks.$* $(BENCH_OPTIONS)
+
+bench-coordinator: build
+	$(BIN)/python -m benchmarks.coordinator
+	$(BIN)/python -m benchmarks.coordinator_sharing
 
 lint: lint-python lint-c
 
