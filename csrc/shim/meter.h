@@ -1,6 +1,8 @@
 /* Metering GPU time. A sampler thread looks at random moments whether the process has work
  * outstanding, and bills it; launches are held while the slice is in debt. docs/compute.md. */
 #pragma once
+#include <sched.h>
+
 #include "shim/shim.h"
 #include "slice/budget.h"
 
@@ -51,6 +53,10 @@ extern struct meter {
     uint64_t serial;
     uint32_t awake; /* a futex */
     bool started, failed;
+    /* Written with no lock: where a launching thread last ran, plus 1, and since when one has been
+     * waiting for the card. See sampler.c. */
+    int program_cpu;
+    uint64_t waiting_since;
     /* How often a query of the legacy stream has shown a per-thread stream's work, which nothing
      * documents; COVERAGE_NONE once it has missed some. */
     int coverage;
@@ -115,6 +121,21 @@ void meter_drop_lanes(void);
 
 /* Hold the lock. */
 void sampler_watch(struct lane *lane, uint64_t now);
+
+/* Around a synchronize. */
+static inline void meter_wait_begins(void)
+{
+    if (!LOAD(meter.awake))
+        return;
+    STORE(meter.program_cpu, sched_getcpu() + 1);
+    STORE(meter.waiting_since, hs_now());
+}
+
+static inline void meter_wait_ends(void)
+{
+    if (LOAD(meter.waiting_since))
+        STORE(meter.waiting_since, 0);
+}
 
 /* ---- billing.c */
 

@@ -12,6 +12,7 @@
 #define TICK_FREE (8 * MS)
 /* A stopped process must not wake to a bill for all of its sleep. */
 #define LONGEST_TICK (100 * MS)
+#define JUST_BEGUN (150 * US)
 #define IDLE_AFTER (200 * MS)
 
 struct look {
@@ -69,10 +70,31 @@ static void retire_if_idle(struct lane *lane, uint64_t now)
         STORE(lane->until, 0);
 }
 
+/* If we woke on the CPU where the program runs, it has stood still since, and a short kernel has
+ * had time to end. A program that had only just begun to wait for the card was busy until then. */
+static bool interrupted_a_wait(uint64_t now)
+{
+    uint64_t since = LOAD(meter.waiting_since);
+    return since && excess(now, since) < JUST_BEGUN && LOAD(meter.program_cpu) == sched_getcpu() + 1;
+}
+
+/* Better still is to wake elsewhere, within the CPUs that the process has been given. */
+static void keep_out_of_the_way(void)
+{
+    cpu_set_t allowed;
+    int here = sched_getcpu();
+    if (LOAD(meter.program_cpu) != here + 1 || here < 0 || here >= CPU_SETSIZE ||
+        sched_getaffinity(getpid(), sizeof allowed, &allowed) != 0)
+        return;
+    CPU_CLR(here, &allowed);
+    if (CPU_COUNT(&allowed))
+        sched_setaffinity(0, sizeof allowed, &allowed);
+}
+
 static void look_at(struct lane *lane, uint64_t now, struct look *look)
 {
     uint64_t launches = __atomic_load_n(&lane->launches, __ATOMIC_RELAXED);
-    lane->busy = has_work(lane);
+    lane->busy = (launches != lane->sampled_launches && interrupted_a_wait(now)) || has_work(lane);
     look->watched = true;
     look->busy |= lane->busy;
     look->launches += excess(launches, lane->sampled_launches);
@@ -176,6 +198,7 @@ static uint64_t sample(void)
 static void *run(void *unused)
 {
     prctl(PR_SET_NAME, "hamipy-sampler");
+    prctl(PR_SET_TIMERSLACK, 1UL); /* or we would wake together with the program's timers */
     relax();
     uint64_t random = hs_now();
     for (uint64_t tick = TICK_CAPPED;;) {
@@ -190,6 +213,7 @@ static void *run(void *unused)
             return unused;
         tick = sample();
         background_leave();
+        keep_out_of_the_way();
     }
 }
 

@@ -11,6 +11,8 @@
 /* The debt, in GPU time, up to which a launch may go for a sibling's sake. */
 #define LEEWAY (40 * MS)
 #define NAP (10 * MS)
+/* A sleep overruns by about this much, in which a queue of short kernels would run dry. */
+#define LONGEST_SPIN (150 * US)
 #define STARVED (50 * MS)
 #define BY_HAND_WAIT (10 * SECOND)
 
@@ -29,7 +31,10 @@ struct hold {
 static bool nap(struct hold *hold, uint64_t ns)
 {
     pthread_mutex_unlock(&meter.lock);
-    hs_sleep(ns);
+    if (ns > LONGEST_SPIN)
+        hs_sleep(ns);
+    while (ns <= LONGEST_SPIN && hs_now() - hold->now < ns) {
+    }
     pthread_mutex_lock(&meter.lock);
     hold->now = hs_now();
     return hold->lane->serial == hold->serial;
@@ -102,7 +107,7 @@ static bool wait_for_turn(struct hold *hold)
             break;
         uint64_t window = pace_kernel(&hold->lane->pace) * hold->lane->pace.window;
         uint64_t sleep = owed > 0 ? min64((uint64_t)owed, siblings.launching ? MS : NAP / 2)
-                                  : min64(max64(window / 2, hold->fence_waited / 16 + 20 * US), MS);
+                                  : min64(max64(window / 2, hold->fence_waited / 4 + 20 * US), MS);
         if (!nap(hold, sleep))
             return false;
         hold->lane->active_at = hold->now;
@@ -192,6 +197,7 @@ static void open_lane(struct launch *launch, struct hold *hold)
     bool due = lane->launches >= lane->window_ends || meter_debt(hold->card, hold->now) > 0;
     if (cap && due && !pass_fence(hold, cap))
         return;
+    STORE(meter.program_cpu, sched_getcpu() + 1);
     sampler_watch(lane, hold->now);
     __atomic_store_n(&lane->launches, lane->launches + 1, __ATOMIC_RELAXED);
     launch->by_hand = cap && meter.failed;
