@@ -188,9 +188,8 @@ static CUcontext usable_on(const struct card *card)
 
 void context_lend(bool (*work)(void))
 {
-    struct timespec deadline = deadline_in(50 * MS);
     EACH_CARD (card) {
-        if (pthread_mutex_timedlock(&card->surveying, &deadline) != 0)
+        if (!lock_within(&card->surveying, 50 * MS))
             continue;
         CUcontext handle = usable_on(card);
         if (handle && CUDA(cuCtxPushCurrent_v2, handle) == CUDA_SUCCESS) {

@@ -75,7 +75,8 @@ static void retire_if_idle(struct lane *lane, uint64_t now)
 static bool interrupted_a_wait(uint64_t now)
 {
     uint64_t since = LOAD(meter.waiting_since);
-    return since && excess(now, since) < JUST_BEGUN && LOAD(meter.program_cpu) == sched_getcpu() + 1;
+    return since && excess(now, since) < JUST_BEGUN &&
+           LOAD(meter.program_cpu) == sched_getcpu() + 1;
 }
 
 /* Better still is to wake elsewhere, within the CPUs that the process has been given. */

@@ -14,9 +14,9 @@ static __attribute__((noinline)) void credit_frees(void)
 /* frees_pending is never cleared: a free in another stream may wait for a later synchronize. */
 #define WAIT(symbol, ...)                                                                          \
     UNLESS_ACTIVE(symbol, __VA_ARGS__);                                                            \
-    meter_wait_begins(); \
-    CUresult result = real.symbol(__VA_ARGS__); \
- meter_wait_ends();                                                    \
+    meter_wait_begins();                                                                           \
+    CUresult result = real.symbol(__VA_ARGS__);                                                    \
+    meter_wait_ends();                                                                             \
     if (UNLIKELY(LOAD(frees_pending)))                                                             \
         credit_frees();                                                                            \
     return result
