@@ -48,7 +48,7 @@ class Bench:
     def __init__(self, target: Target, card: Card, stack: ExitStack, *, boundary: bool) -> None:
         self.target, self.card, self.stack = target, card, stack
         self.patience = Patience(target.options.timeout, target.stop)
-        self.tenants = target.tenants(card)
+        self.tenants = target.tenants(card) if card.memory or card.cores else {}
         self.budget = card.memory - sum(self.tenants.values())
         self._unfit: Status = "unknown" if boundary else "skip"
 

@@ -134,7 +134,7 @@ class Report:
             ("memory",): "The memory limit holds",
             ("cores",): "The core cap holds",
         }
-        claim = claims.get(self.proved, "The checks that ran passed, and none put a limit to test")
+        claim = claims.get(self.proved, "The checks that ran passed, but prove no limit")
         return f"{claim}{where}.{off}"
 
 

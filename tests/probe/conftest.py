@@ -1,5 +1,7 @@
 import pytest
 
+from hamipy.probe.checks import compute
+
 
 @pytest.fixture(scope="session")
 def bytecode(tmp_path_factory):
@@ -12,3 +14,11 @@ def private_home(tmp_path, bytecode, monkeypatch):
     # Hundreds of workers start here, and each would compile its modules again.
     monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
     monkeypatch.setenv("PYTHONPYCACHEPREFIX", str(bytecode))
+
+
+@pytest.fixture
+def short_windows(monkeypatch):
+    monkeypatch.setattr(compute, "SETTLE_SECONDS", 0.1)
+    monkeypatch.setattr(compute, "WINDOWS", (0.5, 1.0))
+
+

@@ -149,7 +149,7 @@ static void throttle(long nanoseconds)
     if (may_run_at > moment + 1000000)
         usleep((may_run_at - moment) / 1000);
     may_run_at = may_run_at > moment - 20000000 ? may_run_at : moment - 20000000;
-    may_run_at += nanoseconds * (fault("overbills") ? 600 : 100) / cap;
+    may_run_at += nanoseconds * 100 / cap;
 }
 
 static bool capturing(CUstream stream)

@@ -4,8 +4,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from hamipy.probe.checks import compute
+from hamipy.probe.checks import sharing
 from tests.probe.kit import failed, finding, other_enforcer, probe, statuses
+
+pytestmark = pytest.mark.usefixtures("short_windows")
 
 CAUGHT_IN_A_FULL_RUN = {
     "hangs": {"memory.pitched"},
@@ -17,12 +19,6 @@ CAUGHT_IN_A_FULL_RUN = {
     "lies": {"views.cuda", "views.nvml"},
     "never-throttles": {"compute.short", "compute.long", "compute.graphs"},
 }
-
-
-@pytest.fixture(autouse=True)
-def short_windows(monkeypatch):
-    monkeypatch.setattr(compute, "SETTLE_SECONDS", 0.1)
-    monkeypatch.setattr(compute, "WINDOWS", (0.5, 1.0))
 
 
 def run(lab, fault, *only, **options):
@@ -62,7 +58,10 @@ def test_each_fault_fails_its_own_checks_in_a_full_run(lab):
         ("misses-graphs", "compute.graphs", "compute.long", "under a cap of 30%"),
     ],
 )
-def test_a_finer_fault_fails_one_check_and_not_its_sibling(lab, fault, caught, spared, seen):
+def test_a_finer_fault_fails_one_check_and_not_its_sibling(
+    lab, monkeypatch, fault, caught, spared, seen
+):
+    monkeypatch.setattr(sharing, "RECOVERY_SECONDS", 0.2)
     report = run(lab, fault, caught, spared)()
     assert failed(report) == {caught}
     assert seen in finding(report, caught).seen

@@ -96,7 +96,9 @@ def _plot(shares: Sequence[Share]) -> str:
     parts.append(level(shares[0].cap, 'stroke="var(--ink)" stroke-dasharray="6 5"'))
     for n, share in enumerate(shares):
         points = " ".join(f"{x(at)},{y(percent)}" for at, percent in share.series)
-        style = 'fill="none" stroke="currentColor" stroke-width="2.5" stroke-linejoin="round"'
+        # Each is thinner than the last, since a cap that holds lays them on one another.
+        width = 2 * (len(shares) - n) + (n < len(shares) - 1)
+        style = f'fill="none" stroke="currentColor" stroke-width="{width}" stroke-linejoin="round"'
         parts.append(f'<polyline class="s{n}" points="{points}" {style}/>')
     label = 'role="img" aria-label="Share of GPU time against seconds"'
     return f'<svg viewBox="0 0 960 270" {label}>{"".join(parts)}</svg>'
