@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import os
+import shutil
 import signal
 import sys
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NoReturn, TextIO
 
@@ -83,6 +85,9 @@ def command(
             "CMD would run outside the slice under test: use "
             "`hamipy run OPTIONS -- hamipy probe --quick -- CMD`"
         )
+    if then and not shutil.which(then[0]):
+        click.echo(f"hamipy: cannot run {then[0]!r}: there is no such command", err=True)
+        sys.exit(127)
     # The standard output of a gated container is its command's.
     stream = sys.stderr if then else sys.stdout
     files = {path: render for path, render in ((junit, render_junit), (html, render_page)) if path}
@@ -137,9 +142,12 @@ def _become(arguments: tuple[str, ...]) -> NoReturn:
     # Python ignores these two, and an ignored signal stays so across exec.
     for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)
+    # In the C locale Python also sets a variable of its own.
+    with suppress(OSError):
+        if b"\0LC_CTYPE=" not in b"\0" + Path("/proc/self/environ").read_bytes():
+            os.environ.pop("LC_CTYPE", None)
     try:
         os.execvp(arguments[0], arguments)
-    except (OSError, ValueError) as error:
-        reason = getattr(error, "strerror", error)
-        click.echo(f"hamipy: cannot run {arguments[0]!r}: {reason}", err=True)
-        sys.exit(127 if isinstance(error, FileNotFoundError) else 126)
+    except OSError as error:
+        click.echo(f"hamipy: cannot run {arguments[0]!r}: {error.strerror}", err=True)
+        sys.exit(126)

@@ -20,5 +20,3 @@ def private_home(tmp_path, bytecode, monkeypatch):
 def short_windows(monkeypatch):
     monkeypatch.setattr(compute, "SETTLE_SECONDS", 0.1)
     monkeypatch.setattr(compute, "WINDOWS", (0.5, 1.0))
-
-

@@ -74,8 +74,9 @@ def test_a_mistake_is_one_line(lab, arguments, message):
 
 
 def test_the_gate_becomes_the_command(lab):
-    script = 'echo "$PPID $1"; grep SigIgn /proc/$$/status; exit 7'
-    done = lab.pod("1000m").run(*PROBE, "--quick", "--", "sh", "-c", script, "sh", "--json")
+    script = 'echo "$PPID $1 $LC_CTYPE"; grep SigIgn /proc/$$/status; exit 7'
+    pod = lab.pod("1000m", LANG="C", LC_ALL=None, LC_CTYPE=None)
+    done = pod.run(*PROBE, "--quick", "--", "sh", "-c", script, "sh", "--json")
     parent, argument, _, ignored = done.stdout.split()
     assert (done.returncode, int(parent), argument) == (7, os.getpid(), "--json")
     assert not int(ignored, 16) & 1 << signal.SIGPIPE - 1
@@ -85,6 +86,11 @@ def test_the_gate_becomes_the_command(lab):
 def test_the_gate_stays_shut(lab):
     done = lab.bare(CUDA_DEVICE_MEMORY_LIMIT="1g").run(*PROBE, "--quick", "--", "echo", "ran")
     assert (done.returncode, done.stdout) == (1, "")
+
+
+def test_a_stray_word_is_refused_before_anything_is_filled(lab):
+    done = lab.pod("1000m").run(*PROBE, "--only", "memory", "sharing")
+    assert (done.returncode, lab.sim.truth().processes) == (127, ())
 
 
 def test_a_terminal_gets_progress_and_a_table(lab):

@@ -24,7 +24,9 @@ pytestmark = pytest.mark.usefixtures("short_windows")
     ],
 )
 def test_the_verdict_on_a_share(measured, available, status):
-    bench = SimpleNamespace(tenants={}, target=SimpleNamespace(survey=SimpleNamespace(enforcers=[])))
+    bench = SimpleNamespace(
+        tenants={}, target=SimpleNamespace(survey=SimpleNamespace(enforcers=[]))
+    )
     assert compute.judge(bench, Share(30, measured, available, ()), "kernels").status == status
 
 

@@ -6,7 +6,8 @@ import pytest
 
 from hamipy.probe import ProbeError
 from hamipy.probe.grant import read_grants
-from tests.probe.kit import failed, finding, probe, statuses
+from tests.coordinator.files import HamiFile
+from tests.probe.kit import failed, finding, other_enforcer, probe, statuses
 from tests.support import MIB
 
 HAMI, VOLCANO = "hami.io/vgpu-devices-allocated", "volcano.sh/vgpu-ids-new"
@@ -44,6 +45,13 @@ def test_an_unusable_cache(lab):
     (lab.folder / "file").touch()
     pod = lab.pod("1000m", CUDA_DEVICE_MEMORY_SHARED_CACHE=lab.folder / "file/x.cache")
     assert failed(probe(pod, quick=True)) == {"injection.cache", "injection.start"}
+
+
+@pytest.mark.parametrize(("mib", "status"), [(1000, "pass"), (4000, "fail")])
+def test_a_file_that_hami_core_would_obey(lab, mib, status):
+    pod = lab.pod("1000m", library=other_enforcer())
+    HamiFile(pod.cache, mib=mib, cards=[lab.sim.truth().cards[0].uuid])
+    assert statuses(probe(pod, "injection.cache")) == {"injection.cache": status}
 
 
 def test_expectations(lab):
