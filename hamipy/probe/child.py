@@ -81,6 +81,11 @@ class Worker:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    @property
+    def busy(self) -> bool:
+        """A request is unanswered, so the next reply would be that one's."""
+        return bool(self._doing)
+
     def ask(self, request: str, **arguments: Any) -> Any:
         self.send(request, **arguments)
         return self.receive()
@@ -115,7 +120,7 @@ class Worker:
         """Let it free what it holds and exit, unless it is stuck in a request."""
         self._socket.close()
         with suppress(subprocess.TimeoutExpired):
-            self.process.wait(0.2 if self._doing else _EXIT_SECONDS)
+            self.process.wait(0.2 if self.busy else _EXIT_SECONDS)
         self.process.kill()
         with suppress(subprocess.TimeoutExpired):  # a process in the kernel driver may not die
             self.process.wait(_EXIT_SECONDS)

@@ -12,7 +12,7 @@ from pathlib import Path
 import psutil
 
 from hamipy import paths
-from hamipy.probe.child import Patience, Worker
+from hamipy.probe.child import Crashed, Hung, Patience, Worker
 from hamipy.probe.grant import Grant
 from hamipy.probe.model import Card, ProbeError
 from hamipy.probe.survey import Device, take_survey, without_enforcers
@@ -152,8 +152,13 @@ class Target:
 
     def true_memory(self, card: Card) -> dict[str, int] | None:
         with self._outsider_lock:
+            if self._outsider.busy:
+                raise ProbeError("NVML does not tell the card's free memory")
             self._outsider.patience = Patience(self.options.timeout, self.stop)
-            memory: dict[str, int] | None = self._outsider.ask("true_memory", uuid=card.uuid)
+            try:
+                memory: dict[str, int] | None = self._outsider.ask("true_memory", uuid=card.uuid)
+            except (Crashed, Hung) as error:  # no enforcer's fault, and nothing is safe without it
+                raise ProbeError(f"NVML does not tell the card's free memory: {error}") from error
         return memory
 
     def tenants(self, card: Card) -> dict[int, int]:

@@ -6,8 +6,8 @@ import subprocess
 
 import pytest
 
-from hamipy.probe import ProbeError, list_checks
-from hamipy.probe.bench import MARGIN
+from hamipy.probe import ProbeError, bench, list_checks
+from hamipy.probe.child import Patience
 from hamipy.slice import CacheFile
 from tests.probe.kit import PROBE, failed, finding, other_enforcer, probe, statuses
 from tests.support import MIB, U64, wait_for
@@ -29,7 +29,7 @@ def test_our_library_passes_every_check_and_the_truth_agrees(lab):
 def test_with_no_enforcer_it_stops_at_the_margin(lab):
     report = probe(lab.bare(), "memory", memory="2000m", library="none")
     assert failed(report) == set(statuses(report)) - {"memory.release"}
-    assert max(process.peak for process in lab.sim.truth().processes) == 2000 * MIB + MARGIN
+    assert max(process.peak for process in lab.sim.truth().processes) == 2000 * MIB + 128 * MIB
 
 
 def test_every_card_is_probed_against_its_own_limit(lab):
@@ -130,16 +130,10 @@ def test_a_slice_inside_a_smaller_one(lab):
     assert report.cards[0].memory == 1000 * MIB
 
 
-def test_after_three_hangs_the_rest_is_not_run(lab):
-    pod = lab.pod("1000m")
-
-    class Tighten:
-        def planned(self, count):
-            lab.sim.delay("cuInit", 600)
-
-        began = finished = staticmethod(lambda *_: None)
-
-    report = probe(pod, "memory", timeout=1.5, observer=Tighten())
+def test_after_three_hangs_the_rest_is_not_run(lab, monkeypatch):
+    monkeypatch.setattr(bench, "Patience", lambda seconds, stop: Patience(0.2, stop))
+    lab.sim.delay("cuDevicePrimaryCtxRetain", 600)
+    report = probe(lab.pod("1000m"), "memory")
     assert [result.status for result in report.results[:4]] == ["fail"] * 3 + ["unknown"]
     assert not any(process.alive for process in lab.sim.truth().processes)
 
