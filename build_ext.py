@@ -104,7 +104,12 @@ class Toolchain:
 def build_shim(tools: Toolchain, folder: Path) -> None:
     inputs = [*tools.objects(sources("slice", "shim")), *tools.old_glibc()]
     # -Bsymbolic: a hook's address must be ours even if an earlier library has the same name.
-    tools.library(folder / "libhamipy.so", inputs, "-Wl,-Bsymbolic", "-Wl,-z,nodelete")
+    options = [
+        "-Wl,-Bsymbolic",
+        "-Wl,-z,nodelete",
+        f"-Wl,--version-script,{CSRC}/shim/versions.map",
+    ]
+    tools.library(folder / "libhamipy.so", inputs, *options)
 
 
 def build_simulator(tools: Toolchain, folder: Path) -> None:

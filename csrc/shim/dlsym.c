@@ -45,7 +45,8 @@ void *libc_dlsym(void *handle, const char *name)
 
 bool is_second_copy(void)
 {
-    const void *first = libc_dlsym(RTLD_DEFAULT, "hamipy_enforcer");
+    /* Not RTLD_DEFAULT: we are linked -Bsymbolic, so that would search this copy first. */
+    const void *first = libc_dlsym(dlopen(NULL, RTLD_LAZY), "hamipy_enforcer");
     return first && first != &hamipy_enforcer;
 }
 

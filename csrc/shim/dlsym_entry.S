@@ -6,6 +6,7 @@
     .type dlsym, %function
     .p2align 4
 dlsym:
+.Lentry:
     .cfi_startproc
 #if defined(__x86_64__)
     .byte 0xf3, 0x0f, 0x1e, 0xfa /* endbr64 */
@@ -46,4 +47,29 @@ dlsym:
 #endif
     .cfi_endproc
     .size dlsym, . - dlsym
+
+/* An interposer that is loaded before us, as a profiler's is, finds the next dlsym with dlvsym,
+ * which passes over a symbol that has no version. It must not pass over the limit. */
+    .macro also_as alias, versioned
+    .globl \alias
+    .type \alias, %function
+    .p2align 4
+\alias:
+#if defined(__x86_64__)
+    .byte 0xf3, 0x0f, 0x1e, 0xfa
+    jmp .Lentry
+#else
+    hint #34
+    b .Lentry
+#endif
+    .size \alias, . - \alias
+    .symver \alias, \versioned
+    .endm
+
+#if defined(__x86_64__)
+    also_as versioned_dlsym_old, "dlsym@GLIBC_2.2.5"
+#else
+    also_as versioned_dlsym_old, "dlsym@GLIBC_2.17"
+#endif
+    also_as versioned_dlsym_new, "dlsym@GLIBC_2.34"
     .section .note.GNU-stack, "", %progbits
