@@ -135,6 +135,13 @@ static struct text without_comment(struct text line)
     return line;
 }
 
+/* HAMi takes any other word for the default, which in an operator's file would hide a slip. */
+static bool is_policy(struct text text)
+{
+    (void)(text_take(&text, "force") || text_take(&text, "disable") || text_take(&text, "default"));
+    return text.at == text.end;
+}
+
 int source_parse_operator(struct source *source, struct text content, struct hs_error *error)
 {
     if (memchr(content.at, '\0', text_length(content)))
@@ -153,6 +160,11 @@ int source_parse_operator(struct source *source, struct text content, struct hs_
                            OPERATOR_FILE " line %d, \"%.*s\", sets no known variable: write "
                                          "NAME=VALUE, like CUDA_DEVICE_MEMORY_LIMIT=2000m",
                            number, (int)min64(text_length(line), 60), line.at);
+        if (variable == VAR_POLICY && !is_policy(text_trim(value)))
+            return hs_fail(error,
+                           OPERATOR_FILE " line %d: GPU_CORE_UTILIZATION_POLICY must be force, "
+                                         "disable or default",
+                           number);
         source->values[variable] = value;
     }
     return 0;

@@ -154,9 +154,10 @@ class TestOperatorFile:
             ("\nCUDA_DEVICE_MEMORY_LIMT=1g", "line 2"),
             (f"{MEMORY}: 1g", "line 1"),
             (f"{MEMORY}=1g".encode("utf-16"), "UTF-8"),
+            ("GPU_CORE_UTILIZATION_POLICY=force.", "line 1.*force, disable or default"),
             ("#" * 70000, "64 KiB"),
         ],
-        ids=["value", "name", "yaml", "utf-16", "huge"],
+        ids=["value", "name", "yaml", "utf-16", "policy", "huge"],
     )
     def test_a_fault_is_never_no_limit(self, root, content, complaint):
         root.write("etc/hamipy/limits", content)
