@@ -192,3 +192,17 @@ def test_deleting_the_file_does_not_lift_the_limit(lab):
     worker = pod.worker()
     pod.cache.unlink()
     assert_room(worker, GIB - CONTEXT)
+    wait_for(lambda: "made again" in worker.output())
+    assert_room(pod.worker(CUDA_DEVICE_MEMORY_LIMIT=None), GIB - 2 * CONTEXT)
+
+
+def test_a_damaged_file_is_not_wiped_under_a_live_process(lab):
+    pod = lab.pod("1g")
+    first = pod.worker()
+    with pod.cache.open("r+b") as file:
+        file.seek(2031744 + 256)
+        file.write(NOISE[:256])
+    newcomer = pod.process()
+    assert newcomer.call("cuInit", 0) != 0
+    assert f"in use by pid {first.pid}" in newcomer.output()
+    assert_room(first, GIB - CONTEXT)

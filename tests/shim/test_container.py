@@ -5,7 +5,16 @@ import pytest
 from hamipy.slice import read_cache
 from tests.support import GIB, MIB, hami
 from tests.support.container import Container
-from tests.support.cuda import CONTEXT, allocate, assert_room, nvml_memory, nvml_processes, total
+from tests.support.cuda import (
+    CONTEXT,
+    allocate,
+    assert_room,
+    launch,
+    load_kernel,
+    nvml_memory,
+    nvml_processes,
+    total,
+)
 
 CACHE, LIMIT = "CUDA_DEVICE_MEMORY_SHARED_CACHE", "CUDA_DEVICE_MEMORY_LIMIT"
 FILE = "/usr/local/vgpu/1234.cache"
@@ -94,14 +103,16 @@ def test_a_read_only_container_with_no_limit_runs(container):
     assert_room(worker, 8 * GIB - CONTEXT)
 
 
-def test_the_node_lock_folder_may_be_missing_or_read_only(container):
-    container.start(**{LIMIT: "1g", CACHE: "/tmp/slice.cache"})
-    container.worker(inherit=True).exit()
-    container.path("/tmp/vgpulock").mkdir(exist_ok=True)
-    container.path("/tmp/vgpulock").chmod(0o555)
+@pytest.mark.parametrize("folder", ["missing", "read-only"])
+def test_the_node_lock_folder_may_be_missing_or_read_only(container, folder):
+    if folder == "read-only":
+        container.path("/tmp/vgpulock").mkdir(0o555)
+    container.start(**{LIMIT: "1g", CACHE: "/tmp/slice.cache"}, CUDA_DEVICE_SM_LIMIT="50")
     worker = container.worker(inherit=True, uid=1000)
+    launch(worker, load_kernel(worker, "spin"), nanoseconds=20_000_000)
+    worker.cuCtxSynchronize()
     assert (total(worker), worker.output()) == (GIB, "")
-    assert not container.path("/tmp/vgpulock/lock").exists()
+    assert not container.path("/tmp/vgpulock/lock").exists()  # HAMi-core would wait for it
 
 
 def test_the_operator_file_outranks_the_environment(container):

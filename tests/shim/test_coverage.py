@@ -17,7 +17,7 @@ LISTED = [
 ]
 TELLING_NAME = re.compile(
     r"cu.*(Alloc|Create|Load|Import|Open|Retain|Attach|Map|Bind|Register|Prefetch|Reserve|Clone"
-    r"|Instantiate|Upload|Update|SetLimit|EnablePeer|Connect|Checkpoint|GetFunction|GetModule"
+    r"|Instantiate|Launch|Upload|Update|SetLimit|EnablePeer|Connect|Checkpoint|GetFunction|GetModule"
     r"|Free|Destroy|Release|Reset|Unload|Unmap|Unbind|Trim|Discard|Detach|MemGetInfo|TotalMem)"
     r"|nvml.*(Memory(Info|Limits|Usage)|RunningProcess|AccountingStats)"
 )

@@ -1,6 +1,7 @@
 """dlsym and dlerror behave as they do without the library."""
 
 import os
+import shutil
 
 import pytest
 
@@ -117,10 +118,11 @@ def test_no_call_leaves_an_error_behind(lab, nvml):
 
 
 @pytest.mark.parametrize("ours_first", [True, False])
-def test_another_dlsym_interposer_does_not_hang_or_lift_the_limit(lab, ours_first):
+@pytest.mark.parametrize("route", ["link", "dlsym"])
+def test_another_dlsym_interposer_does_not_hang_or_lift_the_limit(lab, ours_first, route):
     preloads = [paths.library(), compile_c(INTERPOSER, name="libprofiler.so")]
     order = preloads if ours_first else preloads[::-1]
-    worker = lab.pod("1g", LD_PRELOAD=":".join(map(str, order))).worker("link")
+    worker = lab.pod("1g", LD_PRELOAD=":".join(map(str, order))).worker(route)
     assert worker.call(worker.dlsym(worker.dlopen("libm.so.6"), "fegetround")) == 0
     assert worker.peek(worker.address("lookups"), INT) > 0
     assert_room(worker, GIB - CONTEXT)
@@ -148,9 +150,11 @@ def test_a_driver_opened_by_its_path_is_limited(lab):
     assert_room(worker.use_device(), GIB - CONTEXT)
 
 
-def test_asking_the_default_scope_first_does_not_escape(lab):
+@pytest.mark.parametrize("copies", [1, 2])
+def test_asking_the_default_scope_first_does_not_escape(lab, copies):
     """cuda.bindings.nvml does so, and opens the library only on a miss."""
-    worker = lab.pod("1g").process()
+    libraries = [shutil.copy(paths.library(), lab.new_path("copy")) for _ in range(copies)]
+    worker = lab.pod("1g", library=":".join(map(str, libraries))).process()
     assert worker.dlsym(None, "nvmlDeviceGetMemoryInfo") == worker.dlsym(None, "cuInit") == 0
     worker.dlopen("libnvidia-ml.so.1", os.RTLD_NOW | os.RTLD_GLOBAL)
     answer = (U64 * 3)()

@@ -1,10 +1,14 @@
 """Every path has the same boundary, by every route."""
 
+import os
+from pathlib import Path
+
 import pytest
 
-from tests.support import GIB, MIB, OutOfMemory
+from hamipy import paths
+from tests.support import GIB, MIB, OutOfMemory, compile_c
 from tests.support.allocators import PATHS, empty_caches, module
-from tests.support.cuda import assert_room
+from tests.support.cuda import CONTEXT, assert_room
 from tests.support.worker import ROUTES
 
 each_path = pytest.mark.parametrize("path", PATHS, ids=lambda path: path.__name__)
@@ -63,3 +67,24 @@ def test_it_is_charged_to_its_own_card_whichever_is_current_at_the_free(lab, pat
     release(worker.use_device(0))
     empty_caches(worker.use_device(1))
     assert [pod.charged(card) for card in (0, 1)] == [pod.held(0), pod.held(1)] == [20 * MIB] * 2
+
+
+def test_the_charge_does_not_drift_over_100000_calls_with_failures_and_double_frees(lab):
+    pod = lab.pod("500m")
+    worker = pod.worker()
+    library = compile_c(
+        Path(__file__).with_name("drift.c"), paths.sim_dir() / "libcuda.so.1", name="drift.so"
+    )
+    worker.dlopen(library, os.RTLD_NOW | os.RTLD_GLOBAL)
+    refused = 0
+    for batch in range(100):
+        with lab.sim.fail(
+            ["cuMemAlloc*", "cuMemFreeAsync_ptsz"][batch % 2], 999, after=batch, times=5
+        ):
+            refused += worker.call("drift", 1000)
+        worker.cuCtxSynchronize()
+        assert pod.charged() == pod.held() <= 500 * MIB
+    assert refused > 1000
+    worker.call("drift_end")
+    worker.cuCtxSynchronize()
+    assert pod.charged() == pod.held() == CONTEXT

@@ -1,5 +1,6 @@
 """All processes of a slice share one budget, whatever becomes of any of them."""
 
+import fcntl
 import itertools
 import random
 import shutil
@@ -204,6 +205,30 @@ def test_a_start_takes_no_context_of_ours(lab):
     assert pod.charged() == 4 * CONTEXT
 
 
+def test_a_slice_with_no_slot_left_says_so(lab):
+    pod = lab.pod("1g")
+    pod.worker().exit()
+    with pod.cache.open("r+b") as file:
+        fcntl.lockf(file, fcntl.LOCK_EX, 0, 2040448)
+        worker = pod.process()
+        assert worker.call("cuInit", 0) != 0
+    assert "1024 processes" in worker.output()
+    assert_room(worker.use_device(), GIB - CONTEXT)
+
+
+@pytest.mark.parametrize("lack", ["NO_OFD_LOCKS", "NO_DONTFORK"])
+def test_on_a_sandboxed_kernel(lab, lack):
+    kernel = compile_c(Path(__file__).with_name("sandbox.c"), f"-D{lack}", name="sandbox.so")
+    pod = lab.pod("1g", library=f"{paths.library()}:{kernel}")
+    first, second = pod.worker(), pod.worker()
+    allocate(first, 400 * MIB)
+    assert nvml_memory(first.fork())[2] == nvml_memory(first)[2] == 2 * CONTEXT + 400 * MIB
+    assert_room(second, GIB - 2 * CONTEXT - 400 * MIB)
+    first.kill()
+    assert_room(second, GIB - CONTEXT)
+    assert second.peek(second.address("refusals"), INT) > 0
+
+
 class TestForkAndExec:
     def test_a_child_joins_for_itself(self, lab):
         pod = lab.pod("1g")
@@ -271,6 +296,7 @@ class TestInsideAnotherSlice:
         assert (pod.charged(), len(pod.read().processes)) == (CONTEXT + 100 * MIB, 1)
         assert worker.output() == ""
         assert_room(worker, GIB - CONTEXT - 100 * MIB)
+        assert nvml_memory(worker) == (GIB, GIB - CONTEXT - 100 * MIB, CONTEXT + 100 * MIB)
 
     def job(self, lab, outer, memory):
         inherited = nest_environment(outer.environment())

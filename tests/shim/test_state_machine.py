@@ -66,7 +66,7 @@ class Slice(RuleBasedStateMachine):
         self.folder = tempfile.TemporaryDirectory(dir=folder)
         self.lab = Lab(Path(self.folder.name))
         self.lab.machine(cards=(4096, 4096), context_mib=CONTEXT // MIB)
-        self.pod = self.lab.pod(LIMITS[0], CUDA_DEVICE_MEMORY_LIMIT_1=LIMITS[1])
+        self.pod = self.lab.pod(LIMITS[0], cores=90, CUDA_DEVICE_MEMORY_LIMIT_1=LIMITS[1])
         self.live = []
 
     def begin(self, switches, route):
@@ -75,7 +75,10 @@ class Slice(RuleBasedStateMachine):
 
     def start_process(self, second_card):
         first = self.pod.worker(self.route, **self.switches)
-        return [first, first.thread().use_device(second_card)]
+        threads = [first, first.thread().use_device(second_card)]
+        for thread in threads:
+            thread.kernel = cuda.load_kernel(thread, "spin")
+        return threads
 
     def free(self, place, release):
         release(self.threads[place ^ 1 if place < 2 else place])
@@ -140,8 +143,10 @@ class Slice(RuleBasedStateMachine):
         self.free(place, release)
 
     @rule(place=places)
-    def synchronize(self, place):
-        self.threads[place].cuStreamSynchronize(0)
+    def run_a_kernel_and_synchronize(self, place):
+        thread = self.threads[place]
+        cuda.launch(thread, thread.kernel, nanoseconds=300_000)
+        thread.cuStreamSynchronize(0)
 
     @rule(place=places)
     def keep_what_the_pool_frees(self, place):

@@ -68,7 +68,6 @@ Lazy loading is unannounced memory, and cudart makes thousands of these calls:
 
 Small objects, whose cost is unannounced memory:
   - cuStreamCreate*
-  - cuStreamDestroy
   - cuGreenCtxStreamCreate
   - cuEventCreate*
   - cuEventDestroy
@@ -95,6 +94,7 @@ Addressed by pid, from outside the process whose memory moves:
   - cuCheckpoint*
 
 Nothing to do with memory:
+  - cuLaunchHostFunc
   - cuCtxResetPersistingL2Cache
   - cuCoredumpRegister*
   - cuDeviceRegisterAsyncNotification

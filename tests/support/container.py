@@ -60,7 +60,9 @@ class Container(Pod):
             "HAMIPY_SIM_STATE": f"/machine/{self.sim.path.name}",
             "LD_LIBRARY_PATH": "/driver",
         }
-        return self.sim.env_with(**settings) | inside | changes
+        outside = self.sim.env_with(**settings)
+        del outside["HAMIPY_BUSY_DIR"]  # its /tmp/vgpulock is its own
+        return outside | inside | changes
 
     def _mounts(self, volumes):
         folders = {"/driver": paths.sim_dir(), "/machine": self.sim.path.parent, **volumes}

@@ -71,7 +71,7 @@ def exports(library):
     """The names that a shared library defines, and their offsets."""
     with open(library, "rb") as file:
         symbols = ELFFile(file).get_section_by_name(".dynsym").iter_symbols()
-        defined = (s for s in symbols if s.name and s["st_shndx"] != "SHN_UNDEF")
+        defined = (s for s in symbols if s.name and s["st_shndx"] not in ("SHN_UNDEF", "SHN_ABS"))
         return {s.name: s["st_value"] for s in defined if not s.name.startswith("__")}
 
 
