@@ -40,6 +40,7 @@ struct card_meter {
     struct speed speed;
     bool awake, busy;
     uint64_t sampled_at, woke_at, held_at, fence_waited_at, contended_at, others_held_at;
+    uint64_t debt_counts_from;
     uint64_t unsampled_since, unsampled_fences;
     uint64_t watched_until; /* a capped process is on the card */
 };

@@ -17,7 +17,7 @@
 
 struct look {
     bool watched, busy;
-    uint64_t launches;
+    uint64_t launches, waiting_since;
     uint32_t cap;
 };
 
@@ -70,13 +70,13 @@ static void retire_if_idle(struct lane *lane, uint64_t now)
         STORE(lane->until, 0);
 }
 
-/* If we woke on the CPU where the program runs, it has stood still since, and a short kernel has
- * had time to end. A program that had only just begun to wait for the card was busy until then. */
-static bool interrupted_a_wait(uint64_t now)
+/* Looking disturbs the program: on its own CPU we stop it, and elsewhere we may hold it up in the
+ * driver, so that a short kernel has time to end. A program that had just begun to wait for the
+ * card when we woke, and that we stopped or that has returned since, was busy then. */
+static bool interrupted_a_wait(const struct look *look)
 {
-    uint64_t since = LOAD(meter.waiting_since);
-    return since && excess(now, since) < JUST_BEGUN &&
-           LOAD(meter.program_cpu) == sched_getcpu() + 1;
+    return look->waiting_since && (LOAD(meter.program_cpu) == sched_getcpu() + 1 ||
+                                   LOAD(meter.waiting_since) != look->waiting_since);
 }
 
 /* Better still is to wake elsewhere, within the CPUs that the process has been given. */
@@ -95,7 +95,7 @@ static void keep_out_of_the_way(void)
 static void look_at(struct lane *lane, uint64_t now, struct look *look)
 {
     uint64_t launches = __atomic_load_n(&lane->launches, __ATOMIC_RELAXED);
-    lane->busy = (launches != lane->sampled_launches && interrupted_a_wait(now)) || has_work(lane);
+    lane->busy = has_work(lane) || (launches != lane->sampled_launches && interrupted_a_wait(look));
     look->watched = true;
     look->busy |= lane->busy;
     look->launches += excess(launches, lane->sampled_launches);
@@ -158,17 +158,22 @@ static uint64_t bill_card(const struct card *card, const struct look *look, uint
 }
 
 /* Gives the mean time until the next look, or 0 if there is nothing to look at. */
-static uint64_t sample_card(const struct card *card, uint64_t now)
+static uint64_t sample_card(const struct card *card, uint64_t now, uint64_t waiting_since)
 {
-    struct look look = {.cap = meter_cap(card, now)};
+    struct look look = {.cap = meter_cap(card, now), .waiting_since = waiting_since};
     for (struct lane *lane = meter.lanes; lane; lane = lane->next)
         if (lane->watched && lane->context->card == card)
             look_at(lane, now, &look);
     meter.cards[card->device].awake = look.watched;
     if (!look.watched)
         return 0;
+    bool solvent = meter_debt(card, now) <= 0;
     uint64_t share = bill_card(card, &look, now);
-    bool stop = meter.failed || meter_blocked(now) || meter_debt(card, now) > 0;
+    bool indebted = meter_debt(card, now) > 0;
+    /* A run that began between two looks and ended at one would be billed half a tick too much. */
+    if (solvent && indebted)
+        meter.cards[card->device].debt_counts_from = now + TICK_CAPPED / 2;
+    bool stop = meter.failed || meter_blocked(now) || indebted;
     for (struct lane *lane = meter.lanes; lane; lane = lane->next) {
         if (!lane->watched || lane->context->card != card)
             continue;
@@ -185,10 +190,13 @@ static uint64_t sample_card(const struct card *card, uint64_t now)
 static uint64_t sample(void)
 {
     uint64_t tick = UINT64_MAX;
+    uint64_t waiting_since = LOAD(meter.waiting_since);
+    if (excess(hs_now(), waiting_since) > JUST_BEGUN)
+        waiting_since = 0;
     pthread_mutex_lock(&meter.lock);
     uint64_t now = hs_now();
     EACH_CARD (card) {
-        uint64_t wanted = sample_card(card, now);
+        uint64_t wanted = sample_card(card, now, waiting_since);
         tick = wanted ? min64(tick, wanted) : tick;
     }
     STORE(meter.awake, tick != UINT64_MAX);

@@ -27,6 +27,12 @@ struct hold {
     bool indebted;
 };
 
+static int64_t debt_of(const struct hold *hold)
+{
+    int64_t debt = meter_debt(hold->card, hold->now);
+    return debt > 0 && hold->now < hold->state->debt_counts_from && !hold->indebted ? 0 : debt;
+}
+
 /* Gives false if the lane was taken away meanwhile. */
 static bool nap(struct hold *hold, uint64_t ns)
 {
@@ -94,7 +100,7 @@ static bool wait_for_turn(struct hold *hold)
     struct card_meter *state = hold->state;
     for (uint32_t cap; (cap = meter_cap(hold->card, hold->now));) {
         uint64_t before = hold->now;
-        int64_t debt = meter_debt(hold->card, before);
+        int64_t debt = debt_of(hold);
         bool contended = excess(before, state->contended_at) < SECOND;
         hold->indebted |= debt > 0;
         int64_t owed =
@@ -148,7 +154,7 @@ static void choose_window(const struct hold *hold, uint32_t cap, const struct fe
                           const struct fence_mark *mark)
 {
     struct lane *lane = hold->lane;
-    int64_t debt = meter_debt(hold->card, hold->now);
+    int64_t debt = debt_of(hold);
     struct pace_step step = {.work = mark->lane_busy - last->lane_busy,
                              .launches = excess(mark->launches, last->launches),
                              .waited = hold->now - hold->began,
@@ -178,10 +184,10 @@ static bool pass_fence(struct hold *hold, uint32_t cap)
     if (!wait_for_turn(hold))
         return false;
     uint64_t finished = lane->marks[last].launches;
-    if (hold->fence) /* it was overdue */
-        finished = lane->marks[last].finished;
-    else if (!lane->busy && hold->state->sampled_at > hold->began)
+    if (!lane->busy && hold->state->sampled_at > hold->began)
         finished = lane->launches;
+    else if (!fence_has_passed(hold)) /* the hold was overdue */
+        finished = lane->marks[last].finished;
     struct fence_mark mark = mark_now(hold, finished);
     choose_window(hold, cap, &lane->marks[last], &mark);
     lane->marks[!last] = mark;
@@ -194,7 +200,7 @@ static void open_lane(struct launch *launch, struct hold *hold)
 {
     struct lane *lane = hold->lane;
     uint32_t cap = meter_cap(hold->card, hold->now);
-    bool due = lane->launches >= lane->window_ends || meter_debt(hold->card, hold->now) > 0;
+    bool due = lane->launches >= lane->window_ends || debt_of(hold) > 0;
     if (cap && due && !pass_fence(hold, cap))
         return;
     STORE(meter.program_cpu, sched_getcpu() + 1);
@@ -206,7 +212,7 @@ static void open_lane(struct launch *launch, struct hold *hold)
         *launch = (struct launch){lane, lane->serial, hold->now, launch->by_hand};
         STORE(lane->until, 0);
     } else if (cap) {
-        STORE(lane->until, meter_debt(hold->card, hold->now) > 0 ? 0 : lane->window_ends);
+        STORE(lane->until, debt_of(hold) > 0 ? 0 : lane->window_ends);
     } else {
         STORE(lane->until, UINT64_MAX);
     }

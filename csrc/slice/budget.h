@@ -79,6 +79,7 @@ struct busy_page {
     ino_t inode;
     uint32_t owner, place, flags;
     uint64_t written_at, opened_at;
+    bool alone;
 };
 
 struct company {

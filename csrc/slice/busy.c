@@ -96,16 +96,21 @@ bool busy_exchange(struct busy_page *page, uint32_t flags, uint32_t weight, uint
     struct mark marks[MARKS];
     bool due = flags != page->flags || now - page->written_at >= REFRESH;
     *company = (struct company){0};
+    if (page->alone && now - page->written_at < REFRESH) /* nobody to tell, or to hear from */
+        return true;
+    page->alone = false;
     if (!keep_open(page, now))
         return false;
     ssize_t got = pread(page->fd, marks, sizeof marks, 0);
     uint32_t count = got > 0 ? (uint32_t)((size_t)got / sizeof *marks) : 0;
     bool taken[MARKS] = {0};
+    page->alone = true;
     for (uint32_t place = 0; place < count; place++) {
         const struct mark *mark = &marks[place];
         if (!is_live(mark, place, now) || mark->owner == page->owner)
             continue;
         taken[place] = true;
+        page->alone = false;
         company->flags |= mark->flags;
         if (mark->flags & MARK_BUSY)
             rivals_add(&company->rivals, mark->weight);
