@@ -44,8 +44,8 @@ gpu-wheels: build
 
 # LIBRARY=/path/to/libvgpu.so measures another enforcer in the same run; ONLY=text picks rows.
 BENCH_OPTIONS = $(addprefix --library ,$(LIBRARY)) --only '$(ONLY)'
-.PHONY: bench-coordinator
-bench: bench-overhead bench-compute bench-coordinator
+.PHONY: bench-coordinator bench-queues
+bench: bench-overhead bench-compute bench-coordinator bench-queues
 
 bench-overhead bench-compute: bench-%: build
 	$(BIN)/python -m benchmarks.$* $(BENCH_OPTIONS)
@@ -53,6 +53,9 @@ bench-overhead bench-compute: bench-%: build
 bench-coordinator: build
 	$(BIN)/python -m benchmarks.coordinator
 	$(BIN)/python -m benchmarks.coordinator_sharing
+
+bench-queues: build
+	$(BIN)/python -m benchmarks.queues
 
 lint: lint-python lint-c
 

@@ -7,6 +7,7 @@ import json
 from typing import Any
 
 from hamipy.queues.model import (
+    Amounts,
     Card,
     Demand,
     Gpu,
@@ -23,6 +24,7 @@ from hamipy.queues.model import (
 
 State = tuple[Status, Wait, tuple[Pod, ...]]
 encode = json.JSONEncoder(separators=(",", ":")).encode
+_decode = json.JSONDecoder().raw_decode
 
 
 def state_of(job: Job) -> State:
@@ -30,33 +32,36 @@ def state_of(job: Job) -> State:
 
 
 def decode_state(text: str) -> State:
-    status, wait, pods = json.loads(text)
-    return Status(*status), Wait(*wait), tuple(map(_pod, pods))
+    status, wait, pods = _decode(text)[0]
+    return Status._make(status), Wait._make(wait), tuple(map(_pod, pods))
 
 
 def _pod(values: list[Any]) -> Pod:
-    values[3] = tuple([Grant(*grant) for grant in values[3]])
-    return Pod(*values)
+    values[3] = tuple(map(Grant._make, values[3]))
+    return Pod._make(values)
 
 
 @functools.lru_cache(maxsize=4096)
 def decode_spec(text: str) -> Spec:
-    spec = Spec(*_tuples(json.loads(text)))
-    return spec._replace(tasks=tuple(map(_task, spec.tasks)), policies=_policies(spec.policies))
+    queue, tasks, minimum, resources, *rest, policies = _decode(text)[0]
+    tasks = tuple(map(_task, tasks))
+    return Spec._make((queue, tasks, minimum, _amounts(resources), *rest, _policies(policies)))
 
 
 def _task(values: Any) -> Task:
-    name, replicas, minimum, (charge, gpu, *claim), policies, *rest = values
-    demand = Demand(charge, gpu and Gpu(*gpu), *claim)
+    name, replicas, minimum, (charge, gpu, devices, claim), policies, *rest = values
+    if gpu:
+        gpu = Gpu._make([tuple(value) if type(value) is list else value for value in gpu])
+    demand = Demand(_amounts(charge), gpu, _amounts(devices), claim)
     return Task(name, replicas, minimum, demand, _policies(policies), *rest)
 
 
 def _policies(values: Any) -> tuple[Policy, ...]:
-    return tuple([Policy(*policy) for policy in values])
+    return tuple([Policy(action, tuple(events), code) for action, events, code in values])
 
 
-def _tuples(values: list[Any]) -> tuple[Any, ...]:
-    return tuple([_tuples(value) if type(value) is list else value for value in values])
+def _amounts(values: Any) -> Amounts:
+    return tuple(map(tuple, values))
 
 
 def decode_node(values: Any) -> Node:

@@ -6,7 +6,6 @@ import contextlib
 import functools
 import json
 import os
-import select
 import signal
 import subprocess
 from collections.abc import Sequence
@@ -39,7 +38,7 @@ def run_in_pod(store: Store, job: Job, position: int, words: Sequence[str]) -> i
             raise failure from error
         try:
             while child.poll() is None:
-                select.select([signals], [], [], 0.1)
+                processes.readable([signals], 0.1)
                 # The terminal sends SIGINT to the command itself.
                 for number in set(processes.drain(signals)) & {signal.SIGTERM, signal.SIGHUP}:
                     child.send_signal(number)

@@ -9,7 +9,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import os
-import select
+import resource
 import signal
 import subprocess
 import sys
@@ -19,18 +19,25 @@ from collections.abc import Sequence
 from hamipy.queues import processes
 from hamipy.queues.worker import Command, Worker
 
+# The supervisor raises its own, and workers get back what the submitter had.
+SUBMITTED_FILE_LIMIT = resource.getrlimit(resource.RLIMIT_NOFILE)
+
 
 class Keeper:
     def __init__(self, orders: int, presence: int, grace: float) -> None:
         self.orders, self.presence, self.grace = orders, presence, grace
         self.signals = processes.signal_pipe()
+        resource.setrlimit(resource.RLIMIT_NOFILE, SUBMITTED_FILE_LIMIT)
         self.deadline: float | None = None
         processes.adopt_orphans()
 
     def run(self, worker: Worker) -> int:
         """The exit code of the first command that failed, or 0."""
         try:
-            for stage in worker.prepare():
+            if worker.failure:
+                print(f"hamipy: {worker.failure}", file=sys.stderr)
+                return 126
+            for stage in worker.stages:
                 if code := self._run_stage(stage):
                     return code
                 if self.deadline is not None:
@@ -73,7 +80,7 @@ class Keeper:
     def _sleep(self) -> bool:
         """Wait for something to happen. False if the time for SIGKILL has come."""
         timeout = None if self.deadline is None else max(0.0, self.deadline - time.monotonic())
-        ready = select.select([self.orders, self.signals], [], [], timeout)[0]
+        ready = processes.readable([self.orders, self.signals], timeout)
         if not ready or (self.orders in ready and not os.read(self.orders, 64)):
             return False
         signalled = set(processes.drain(self.signals)) & set(processes.STOP_SIGNALS)

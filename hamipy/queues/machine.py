@@ -31,8 +31,9 @@ def read_node(store: Store, simulated: bool | None = None) -> Node:
     infos = read(home)
     for _ in range(3):
         # Between two equal readings of the cards, the slices' figures belong with theirs.
-        before, held = infos, _Held(home, busy=any(info.used for info in infos))
-        infos = read(home)
+        before, busy = infos, any(info.used for info in infos)
+        held = _Held(home, busy)
+        infos = read(home) if busy else infos
         if [info.used for info in infos] == [info.used for info in before]:
             break
     memory = psutil.virtual_memory().total

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import os
+import select
 import signal
 import time
 from collections.abc import Collection, Iterable, Iterator
@@ -53,6 +54,13 @@ def fork() -> int:
     finally:
         if pid:
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+
+def readable(fds: Iterable[int], seconds: float | None) -> list[int]:
+    poll = select.poll()
+    for fd in fds:
+        poll.register(fd, select.POLLIN)
+    return [fd for fd, _ in poll.poll(None if seconds is None else 1000 * seconds)]
 
 
 def drain(fd: int) -> bytes:

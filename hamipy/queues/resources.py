@@ -100,5 +100,6 @@ def family(name: str) -> str:
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:
-    close = difflib.get_close_matches(word[:100], list(known), n=1, cutoff=0.75)
-    return f"; did you mean {close[0]}?" if close else ""
+    spellings = {name.lower(): name for name in known}
+    close = difflib.get_close_matches(word[:100].lower(), spellings, n=1, cutoff=0.75)
+    return f"; did you mean {spellings[close[0]]}?" if close else ""

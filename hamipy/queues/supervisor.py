@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import os
-import select
+import resource
 import sys
 import time
 from dataclasses import dataclass
@@ -56,6 +56,8 @@ class Supervisor:
         waits = attachment.timeout if attachment else None
         self.deadline = None if waits is None else time.monotonic() + waits
         processes.adopt_orphans()
+        most_files = keeper.SUBMITTED_FILE_LIMIT[1]  # Each running pod takes two.
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
 
     def run(self) -> int:
         """The exit code for `hamipy run`."""
@@ -82,9 +84,11 @@ class Supervisor:
                 self.store.save([job])
                 self.store.record(life.events)
         self._tell(job, bool(bound))
-        for position in bound:
-            worker = Worker(self.store.home, self.launch, position, job.pods[position])
-            self.kept[position] = Kept(*keeper.start(worker, self.presence), worker)
+        workers = [Worker(self.store.home, self.launch, n, job.pods[n]) for n in bound]
+        for worker in workers:
+            worker.prepare()
+        for worker in workers:
+            self.kept[worker.position] = Kept(*keeper.start(worker, self.presence), worker)
         for position in job.positions("Releasing"):
             self._stop(position)
         return job
@@ -109,17 +113,13 @@ class Supervisor:
 
     def _sleep(self, job: Job) -> None:
         """Until a keeper ends, the job's record changes, or the job is to be aborted."""
-        poll = select.poll()
-        for fd in (self.wake, self.signals):
-            poll.register(fd, select.POLLIN)
-        if self.attachment:
-            poll.register(self.attachment.lifeline, select.POLLIN)
+        fds = [self.wake, self.signals, *([self.attachment.lifeline] if self.attachment else [])]
         while not (self.exits or self.abort):
             on_duty = self.watch.on_duty(bool(job.positions("Pending")))
             pauses = [watch.LOOK_SECONDS] * on_duty
             if self.deadline is not None:
                 pauses.append(min(3600, max(0, self.deadline - time.monotonic())))
-            ready = [fd for fd, _ in poll.poll(1000 * min(pauses) if pauses else None)]
+            ready = processes.readable(fds, min(pauses, default=None))
             if self.attachment and self.attachment.lifeline in ready:
                 self._abandon()
             if set(processes.drain(self.signals)) & set(processes.STOP_SIGNALS):
@@ -142,6 +142,7 @@ class Supervisor:
                 if code:  # A keeper that was killed has left its pod's processes to us.
                     processes.kill_descendants([other.pid for other in self.kept.values()])
                     kept.worker.clean_up()
+                kept.worker.close()
 
     def _abandon(self) -> None:
         """`hamipy run` has gone, so nobody waits for a graceful end."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
 import re
@@ -12,6 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from hamipy.errors import HamipyError
+from hamipy.nvml import find_card
 from hamipy.queues import leftovers, machine
 from hamipy.queues.files import Home
 from hamipy.queues.manifests import Container, Workload
@@ -57,6 +59,8 @@ class Worker:
         self.task, self.template = workload.spec.tasks[task], workload.templates[task]
         suffix = f"-{self.task.name}-{self.replica}" if workload.kind == "Job" else ""
         self.name = workload.name + suffix
+        self.stages: list[list[Command]] = []
+        self.failure = ""
         self._slices: list[Slice] = []
         self._label = leftovers.label(launch.uid, position)
 
@@ -70,8 +74,15 @@ class Worker:
             os.dup2(log, 1)
             os.dup2(log, 2)
 
-    def prepare(self) -> list[list[Command]]:
-        """The commands in stages: each init container alone, then the rest together."""
+    def prepare(self) -> None:
+        """Make the slices. The supervisor does this, since NVML may not work after a `fork`."""
+        try:
+            self.stages = self._stages()
+        except (HamipyError, OSError) as error:
+            self.failure = f"cannot start {self.name}: {error}"
+
+    def _stages(self) -> list[list[Command]]:
+        """Each init container alone, then the rest together."""
         containers = self.template.init + self.template.containers
         if self.task.demand.gpu:
             self._check_grants()
@@ -96,10 +107,13 @@ class Worker:
                 environment = {**self.launch.environment, **self._variables(container)}
                 leftovers.stop_containers(client, self._label, environment)
                 self._note(client).unlink(missing_ok=True)
+
+    def close(self) -> None:
         for made in self._slices:
             made.keep_failures()
             if self.launch.report:
-                print(f"{self.name}:", render_report(made.usage()), sep="\n", file=sys.stderr)
+                with contextlib.suppress(HamipyError, OSError):
+                    print(f"{self.name}:\n{render_report(made.usage())}", file=sys.stderr)
             made.close()
 
     def _note(self, client: Sequence[str]) -> Path:
@@ -127,7 +141,7 @@ class Worker:
         )
         self._slices.append(made)
         if gpu and not limited:
-            first = next(card for card in made.cards if card.uuid == self.grants[0].uuid)
+            first = find_card(self.grants[0].uuid, made.cards)
             made.env["VOLCANO_GPU_ALLOCATED"] = str(gpu.cards)
             made.env["VOLCANO_GPU_MEMORY_TOTAL"] = str((first.total or 0) // MIB)
         return made

@@ -22,6 +22,14 @@ def test_a_pod_gets_its_slice(site):
     assert {"CUDA_DEVICE_MEMORY_LIMIT_0=2000m", "CUDA_DEVICE_SM_LIMIT=30"} <= set(output)
 
 
+def test_the_probe_passes_in_a_pod(site):
+    apply(site, "1-pod.yaml")
+    # One check of each kind; the probe's own tests run them all.
+    checks = ("injection", "views", "memory.linear", "compute.long")
+    options = ["--expect-memory=2000m", "--expect-cores=30", *(f"--only={c}" for c in checks)]
+    site.run("exec", "gpu-pod", "--", "hamipy", "probe", *options)
+
+
 def test_a_gang_starts_whole_or_not_at_all(site):
     apply(site, "2-gangs.yaml")
     site.wait("Running", "job/fits")

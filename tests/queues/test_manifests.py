@@ -124,6 +124,7 @@ def container(**fields):
         (queue("q", parent="other"), "queues cannot be nested"),
         (b"kind: Job\nkind: Pod\n", "the key 'kind' is given twice"),
         (b"kind: Job\n\tspec: 1\n", "m.yaml: line 2:"),
+        (b"kind: Job\nspec:\xc2\xa0x\n", "spec:\\xa0x"),
         (b"kind: !!python/name:os.system ''", "line 1: the tag"),
         (b"kind: caf\xe9", "line 1 is not UTF-8"),
     ],
@@ -159,9 +160,16 @@ def test_limits(text, message):
 
 def test_what_has_no_meaning_here_gets_a_notice():
     manifests = [container(image="cuda"), queue("q", weight=2), job("j", plugins={"ssh": []})]
+    manifests.append(claim("c"))
+    manifests[-1]["spec"]["shareable"] = True
     _, notices = read(manifests)
     fields = sorted(notice.split(": ")[2] for notice in notices)
-    assert fields == ["spec.containers[0].image", "spec.plugins.ssh", "spec.weight"]
+    assert fields == [
+        "spec.containers[0].image",
+        "spec.plugins.ssh",
+        "spec.shareable",
+        "spec.weight",
+    ]
 
 
 def test_a_cap_that_would_not_count_the_job_gets_a_notice():

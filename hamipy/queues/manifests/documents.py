@@ -60,7 +60,9 @@ def load_documents(data: bytes, source: str, notices: list[str]) -> list[Field]:
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         problem = ", ".join(filter(None, (error.problem, error.context)))
-        raise ManifestError(f"{source}: line {line}: {problem}") from error
+        # Quoted, so that a tab or a no-break space shows.
+        near = "\n".join(row[:60] for row in text.split("\n")[max(0, line - 2) : line])
+        raise ManifestError(f"{source}: line {line}: {problem}, near {near!r}") from error
     except (ValueError, yaml.YAMLError) as error:
         raise ManifestError(f"{source}: {' '.join(str(error).split())}") from error
     return [

@@ -92,7 +92,7 @@ def with_placement(gpu: Gpu, annotations: Field) -> Gpu:
 
 def read_claim(spec: Field) -> Claim:
     """A ResourceClaim's spec, with `exactly` (v1) or without (v1beta1)."""
-    devices = spec.allow("devices")["devices"].allow("requests", "config constraints")
+    devices = spec.allow("devices", "shareable")["devices"].allow("requests", "config constraints")
     requests = devices["requests"].items()
     if len(requests) != 1:
         devices["requests"].fail("give exactly one request, with a count for several cards")

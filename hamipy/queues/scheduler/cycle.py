@@ -11,12 +11,10 @@ from typing import NamedTuple
 from hamipy.queues.model import Card, Job, Node, Queue, Wait, new_pods
 from hamipy.queues.scheduler import messages
 from hamipy.queues.scheduler.gang import Attempt, Gang
+from hamipy.queues.scheduler.hold import OVERTAKES, Hold, keep_room
 from hamipy.queues.scheduler.quota import Quotas, Refusal, capability
 from hamipy.queues.scheduler.reclaim import Reclaimer
 from hamipy.queues.scheduler.room import Room, Seat
-
-# Once this many younger jobs have started ahead of a job, room is kept for it.
-OVERTAKES = 10
 
 
 class Binding(NamedTuple):
@@ -38,17 +36,6 @@ class Plan:
     bindings: list[Binding] = field(default_factory=list)
     evictions: list[Eviction] = field(default_factory=list)
     waits: dict[str, Wait] = field(default_factory=dict)
-
-
-class Hold(NamedTuple):
-    """Room kept for a starving gang."""
-
-    gang: Gang
-    seats: list[Seat]
-    room: Room
-    """The gang on an empty machine, with only the pods that were started beside it. Whatever
-    fits here cannot delay it beyond the end of the pods that were running before."""
-    own_queue_only: bool
 
 
 def schedule(node: Node, queues: Mapping[str, Queue], jobs: Iterable[Job]) -> Plan:
@@ -85,7 +72,7 @@ class Cycle:
 
     def run(self) -> Plan:
         waiting = [gang for gang in self.gangs if self._may_start(gang)]
-        self.hold = self._keep_room(waiting)
+        self.hold = keep_room(waiting, self.running, self.empty, self.now)
         served = {gang for gang in waiting if gang.job.wait.nominated and self._resume(gang)}
         if self.hold and self.hold.gang not in served:
             self._start_starving(self.hold)
@@ -112,35 +99,6 @@ class Cycle:
 
     # Starving gangs
 
-    def _keep_room(self, waiting: Sequence[Gang]) -> Hold | None:
-        for gang in waiting:
-            if gang.job.wait.overtaken < OVERTAKES or gang.is_ready:
-                continue
-            room = self.empty.copy() if gang.seats else self.empty
-            for seat in gang.seats:
-                room.add(gang.queue, seat)
-            attempt = gang.attempt([room])
-            if attempt.refusal:
-                continue
-            room = room.copy()
-            for seat in attempt.seats:
-                room.add(gang.queue, seat)
-            for other in self.running:
-                for seat in other.seats:
-                    if other.job.pods[seat.position].beside == gang.job.number:
-                        room.add(other.queue, seat)
-            # While its own queue is what stops it, other queues need not stand back.
-            return Hold(gang, attempt.seats, room, self._over_capability(gang, attempt.seats))
-        return None
-
-    def _over_capability(self, gang: Gang, seats: Sequence[Seat]) -> bool:
-        room = self.now.copy()
-        for seat in seats:
-            if (refusal := room.refusal(gang.queue, seat.demand)) and refusal.by == "capability":
-                return True
-            room.add(gang.queue, seat)
-        return False
-
     def _kept(self, gang: Gang) -> list[Room]:
         """The room kept for another, which this gang must fit too."""
         hold = self.hold
@@ -149,21 +107,12 @@ class Cycle:
         return [hold.room]
 
     def _start_starving(self, hold: Hold) -> None:
-        gang = hold.gang
-        attempt = gang.attempt(self._rooms(gang))
+        attempt = hold.gang.attempt(self._rooms(hold.gang))
         if not attempt.refusal:
-            self._bind(gang, attempt.seats)
-            return
+            self._bind(hold.gang, attempt.seats)
         # Placing pod by pod can miss the arrangement that was kept.
-        for room in (self.now.copy(), self.future.copy()):
-            for seat in hold.seats:
-                shared = room.claims.get(seat.demand.claim, seat).slice
-                if room.refusal(gang.queue, seat.demand) or not room.takes(seat):
-                    return
-                if shared != seat.slice:
-                    return
-                room.add(gang.queue, seat)
-        self._bind(gang, hold.seats)
+        elif hold.fits(self.now) and hold.fits(self.future):
+            self._bind(hold.gang, hold.seats)
 
     def _count_overtakes(self, waiting: Sequence[Gang]) -> None:
         numbers = [gang.job.number for gang in self.started]
@@ -213,7 +162,7 @@ class Cycle:
     def _rooms(self, gang: Gang) -> list[Room]:
         return [self.now, *[self.future] * self.diverged, *self._kept(gang)]
 
-    def _allocate(self, admitted: Sequence[Gang]) -> list[Gang]:
+    def _allocate(self, admitted: Sequence[Gang]) -> list[tuple[Gang, Refusal]]:
         """Start all that fit, and return the gangs that did not, in the order of service."""
         lines: dict[str, list[tuple[int, bool, float, int, Gang]]] = {}
         for gang in admitted:
@@ -231,7 +180,7 @@ class Cycle:
                         heapq.heappush(line, self._turn(gang))
                     break  # The queue's share has grown, so another may come first now.
                 self._refuse(gang, attempt, attempt.refusal)
-                refused.append(gang)
+                refused.append((gang, attempt.refusal))
             if not line:
                 del lines[queue]
         return refused
@@ -267,35 +216,39 @@ class Cycle:
     # Reclaim
 
     def _resume(self, gang: Gang) -> bool:
-        """Start a nominated gang, or keep its room while the evicted leave."""
+        """Start a nominated gang, or keep its room while the evicted leave.
+
+        No hold may stop it now: its victims would come back, only to be evicted again.
+        """
         if gang.is_ready:
             return False
-        attempt = gang.attempt(self._rooms(gang))
+        attempt = gang.attempt([self.now, self.future])
         if attempt.refusal:
-            return self._pipeline(gang, messages.unschedulable(gang, attempt))
+            return self._pipeline(gang, messages.unschedulable(gang, attempt), [self.future])
         self._bind(gang, attempt.seats)
         return True
 
-    def _pipeline(self, gang: Gang, message: str) -> bool:
-        rooms = [self.future, *self._kept(gang)]
+    def _pipeline(self, gang: Gang, message: str, rooms: Sequence[Room]) -> bool:
         attempt = gang.attempt(rooms)
         if attempt.refusal:
             return False
-        for room in rooms:
+        for room in (self.future, *self._kept(gang)):
             for seat in attempt.seats:
                 room.add(gang.queue, seat)
         self.diverged = True
         self._note(gang, True, message, "evicted workers are leaving", nominate=True)
         return True
 
-    def _reclaim(self, refused: Sequence[Gang]) -> None:
+    def _reclaim(self, refused: Sequence[tuple[Gang, Refusal]]) -> None:
         # What this pass has started is left alone until the next.
         running = [gang for gang in self.running if gang not in self.started]
         reclaimer = Reclaimer(self.future, running)
-        for gang in refused:
-            if not self.quotas.deserved[gang.queue] or gang.is_ready:
+        for gang, refusal in refused:
+            if not self.quotas.deserved[gang.queue]:
                 continue
-            if not all(task.may_reclaim for task in gang.job.spec.tasks):
+            if not (self.diverged or reclaimer.may_help(gang.queue, refusal)):
+                continue
+            if gang.is_ready or not all(task.may_reclaim for task in gang.job.spec.tasks):
                 continue
             victims = reclaimer.victims_for(gang, self._kept(gang))
             if victims is None:
@@ -303,9 +256,9 @@ class Cycle:
             for victim, seats, _ in victims:
                 for seat in seats:
                     self.future.remove(victim.queue, seat)
-                    victim.seats.remove(seat)
-                    victim.ready[victim.job.pods[seat.position].task] -= 1
+                    victim.unseat(seat)
                 positions = tuple(seat.position for seat in seats)
                 self.plan.evictions.append(Eviction(victim.job.uid, positions, gang.job.uid))
-            self._pipeline(gang, self.plan.waits[gang.job.uid].message)
+            rooms = [self.future, *self._kept(gang)]
+            self._pipeline(gang, self.plan.waits[gang.job.uid].message, rooms)
             reclaimer = Reclaimer(self.future, running)

@@ -21,7 +21,7 @@ class Attempt(NamedTuple):
 class Gang:
     """A job as one pass sees it."""
 
-    __slots__ = ("job", "minimums", "pending", "queue", "ready", "releasing", "seats")
+    __slots__ = ("is_ready", "job", "minimums", "pending", "queue", "ready", "releasing", "seats")
 
     def __init__(self, job: Job) -> None:
         self.job, self.queue = job, job.spec.queue
@@ -38,15 +38,12 @@ class Gang:
             if pod.state in LIVE or pod.state == "Releasing":
                 seat = Seat(position, job.demand(position), pod.grants, pod.slice)
                 (self.seats if pod.state in LIVE else self.releasing).append(seat)
+        self.is_ready = self.suffices(self.ready)
 
     def suffices(self, ready: Sequence[int]) -> bool:
         return sum(ready) >= self.job.spec.min_available and all(
             map(int.__ge__, ready, self.minimums)
         )
-
-    @property
-    def is_ready(self) -> bool:
-        return self.suffices(self.ready)
 
     def seat(self, seats: Sequence[Seat]) -> None:
         for seat in seats:
@@ -54,6 +51,12 @@ class Gang:
             self.pending[task].remove(seat.position)
             self.ready[task] += 1
         self.seats += seats
+        self.is_ready = self.suffices(self.ready)
+
+    def unseat(self, seat: Seat) -> None:
+        self.seats.remove(seat)
+        self.ready[self.job.pods[seat.position].task] -= 1
+        self.is_ready = self.suffices(self.ready)
 
     def attempt(self, rooms: Sequence[Room]) -> Attempt:
         """Seat the pods that the minimum lacks or, if none, one more. Rooms are left as found."""
@@ -68,10 +71,12 @@ class Gang:
     def _fill(self, rooms: Sequence[Room], seats: list[Seat]) -> Attempt:
         ready, placed = self.ready.copy(), [0] * len(self.ready)
         open_tasks = [task for task, pending in enumerate(self.pending) if pending]
-        failure = Attempt(seats, Refusal("node", "pods"))
+        failure = None
         while open_tasks:
             # Task minimums first, so that spare replicas cannot crowd them out.
-            task = min(open_tasks, key=lambda n: (ready[n] >= self.minimums[n], placed[n]))
+            task = open_tasks[0]
+            if len(open_tasks) > 1:
+                task = min(open_tasks, key=lambda n: (ready[n] >= self.minimums[n], placed[n]))
             position = self.pending[task][placed[task]]
             found = self._find(rooms, position, seats)
             if isinstance(found, Refusal):
@@ -87,7 +92,7 @@ class Gang:
                 return Attempt(seats)
             if placed[task] == len(self.pending[task]):
                 open_tasks.remove(task)
-        return failure
+        return failure or Attempt(seats, Refusal("node", "pods"))
 
     def _find(self, rooms: Sequence[Room], position: int, found: list[Seat]) -> Seat | Refusal:
         job, demand = self.job, self.job.demand(position)

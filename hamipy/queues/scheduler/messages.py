@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections import Counter
 
 from hamipy.queues.model import Job, Queue
@@ -11,22 +12,25 @@ from hamipy.queues.scheduler.quota import Refusal
 
 
 def unschedulable(gang: Gang, attempt: Attempt) -> str:
-    job, placed = gang.job, len(attempt.seats)
-    minimum, pending = job.spec.min_available, sum(map(len, gang.pending))
-    states = {"Pending": pending, "minAvailable": minimum}
-    if pending < len(job.pods):
-        states |= Counter(pod.state for pod in job.pods if pod.state != "Pending")
-    text = (
-        f"{max(1, minimum - sum(gang.ready) - placed)}/{len(job.pods)} tasks in gang unschedulable:"
-        f" pod group is not ready, {_histogram(states)};"
-        f" Pending: {_histogram({'Schedulable': placed, 'Unschedulable': pending - placed})}"
-    )
+    job, states = gang.job, tuple([pod.state for pod in gang.job.pods])
+    text = _summary(states, job.spec.min_available, sum(gang.ready), len(attempt.seats))
     if attempt.refusal and attempt.refusal.by == "node":
         text += (
             f". Origin reason is {job.pod_name(attempt.refused)}:"
             f" 0/1 nodes are unavailable: 1 Insufficient {attempt.refusal.resource}."
         )
     return text
+
+
+@functools.lru_cache(maxsize=256)
+def _summary(states: tuple[str, ...], minimum: int, ready: int, placed: int) -> str:
+    counts = Counter(states)
+    pending = {"Schedulable": placed, "Unschedulable": counts["Pending"] - placed}
+    return (
+        f"{max(1, minimum - ready - placed)}/{len(states)} tasks in gang unschedulable:"
+        f" pod group is not ready, {_histogram({**counts, 'minAvailable': minimum})};"
+        f" Pending: {_histogram(pending)}"
+    )
 
 
 def _histogram(counts: dict[str, int]) -> str:

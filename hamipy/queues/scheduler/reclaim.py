@@ -9,6 +9,7 @@ from typing import NamedTuple
 from hamipy.queues.model import Job
 from hamipy.queues.resources import family
 from hamipy.queues.scheduler.gang import Gang
+from hamipy.queues.scheduler.quota import Refusal
 from hamipy.queues.scheduler.room import Room, Seat
 
 
@@ -26,6 +27,11 @@ class Reclaimer:
     def __init__(self, future: Room, running: Sequence[Gang]) -> None:
         self.future, self.quotas, self.running = future, future.quotas, running
         self._offers: dict[tuple[str, frozenset[str]], tuple[list[Victim], Room]] = {}
+
+    def may_help(self, queue: str, refusal: Refusal) -> bool:
+        """A quick test, which spares most waiting jobs a second attempt."""
+        scarce = frozenset([family(refusal.resource)])
+        return refusal.by != "capability" and bool(self._offer(queue, scarce)[0])
 
     def victims_for(self, gang: Gang, others: Sequence[Room]) -> list[Victim] | None:
         """The fewest that make room for the gang, which must fit `others` too; None if none do."""
