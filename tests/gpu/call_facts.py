@@ -192,7 +192,7 @@ def _samples(pynvml, handle, card):
             rival.stdout.readline()
             load, since, samples = Load(card.cu, card.device), int(time.time() * 1e6), set()
             for _ in range(5):
-                load.run(card.cu, 20_000_000, 0, 0.1)
+                load.run(20_000_000, 0, 0.1)
                 with suppress(pynvml.NVMLError_NotFound):
                     found = pynvml.nvmlDeviceGetProcessUtilization(handle, since)
                     samples |= {(sample.timeStamp, sample.pid) for sample in found}
@@ -225,7 +225,7 @@ def turn():
     """Beside a hog, a tiny kernel waits out the hog's whole turn each time."""
     card = Card()
     load = Load(card.cu, card.device)
-    launch, periods = load.launcher(card.cu, 1000), []
+    launch, periods = load.launcher(1000), []
     for _ in range(200):
         began = time.perf_counter()
         # Or the launch might come within this process's own turn. A sleep would be too coarse.

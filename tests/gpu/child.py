@@ -12,9 +12,9 @@ from tests.gpu.card import Card, say
 def hog():
     card = Card()
     load = Load(card.cu, card.device)
-    load.run(card.cu, 20_000_000, 0, 0)
+    load.run(20_000_000, 0, 0)
     say(ready=True)
-    load.run(card.cu, 20_000_000, 0, 60)
+    load.run(20_000_000, 0, 60)
 
 
 def spin():
@@ -24,7 +24,7 @@ def spin():
     say(ready=True)
     for request in map(json.loads, sys.stdin):
         nanoseconds = 1_000_000 if request["large"] else 20_000
-        seconds, work = load.run(card.cu, nanoseconds, 0, request["seconds"])[-1]
+        seconds, work = load.run(nanoseconds, 0, request["seconds"])[-1]
         say(rate=work / seconds)
 
 

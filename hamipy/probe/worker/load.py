@@ -61,27 +61,25 @@ class Load:
         # Exactly one wave, so that an enforcer that withholds SMs slows it too.
         self.blocks = sms * (cu.get("cuDeviceGetAttribute", _THREADS_PER_SM, device) // THREADS)
 
-    def launcher(self, cu: Driver, nanoseconds: int) -> Callable[[], None]:
+    def launcher(self, nanoseconds: int) -> Callable[[], None]:
         value = c_uint64(nanoseconds)
         parameters = (c_void_p * 1)(ctypes.cast(ctypes.pointer(value), c_void_p))
         shape = (self.blocks, 1, 1, THREADS, 1, 1, 0)
-        return lambda: cu.cuLaunchKernel(self.kernel, *shape, self.stream, parameters, None)
+        return lambda: self.cu.cuLaunchKernel(self.kernel, *shape, self.stream, parameters, None)
 
-    def replayer(self, cu: Driver, nanoseconds: int, kernels: int) -> Callable[[], None]:
-        launch, graph = self.launcher(self.cu, nanoseconds), c_uint64()
+    def replayer(self, nanoseconds: int, kernels: int) -> Callable[[], None]:
+        launch, graph = self.launcher(nanoseconds), c_uint64()
         self.cu.cuStreamBeginCapture_v2(self.stream, CAPTURE_RELAXED)
         for _ in range(kernels):
             launch()
         self.cu.cuStreamEndCapture(self.stream, byref(graph))
         executable = self.cu.get("cuGraphInstantiateWithFlags", graph, 0)
-        return lambda: cu.cuGraphLaunch(executable, self.stream)
+        return lambda: self.cu.cuGraphLaunch(executable, self.stream)
 
-    def run(
-        self, cu: Driver, kernel_ns: int, graph: int, seconds: float
-    ) -> list[tuple[float, float]]:
-        """Launch through `cu`. Gives (seconds passed, seconds of work done) after each batch."""
-        submit = self.replayer(cu, kernel_ns, graph) if graph else self.launcher(cu, kernel_ns)
-        each = kernel_ns * max(1, graph)
+    def run(self, kernel_ns: int, graph: int, seconds: float) -> list[tuple[float, float]]:
+        """Gives (seconds passed, seconds of work done) after each batch."""
+        submit = self.replayer(kernel_ns, graph) if graph else self.launcher(kernel_ns)
+        cu, each = self.cu, kernel_ns * max(1, graph)
         count = max(1, BATCH_NS // each)
         moments: list[float] = []
         batches = 0

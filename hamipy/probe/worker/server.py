@@ -27,7 +27,7 @@ class Session:
 
     def __init__(self) -> None:
         self.blocks: list[Block] = []
-        self.load: Load | None = None
+        self.loads: dict[bool, Load] = {}
 
     def preloads(self) -> list[dict[str, Any]]:
         return list_preloads()
@@ -118,8 +118,10 @@ class Session:
     def work(
         self, kernel_ns: int, graph: int, seconds: float, bare: bool = False
     ) -> list[tuple[float, float]]:
-        self.load = self.load or Load(self.cu, self.device)
-        return self.load.run(Driver("bare") if bare else self.cu, kernel_ns, graph, seconds)
+        # A bare load has a stream of its own, or the enforcer would bill it to the next check.
+        if bare not in self.loads:
+            self.loads[bare] = Load(Driver("bare") if bare else self.cu, self.device)
+        return self.loads[bare].run(kernel_ns, graph, seconds)
 
 
 def _answer(session: Session, request: dict[str, Any]) -> dict[str, Any]:
