@@ -6,7 +6,7 @@ from hamipy.probe.checks import compute
 from hamipy.probe.child import Patience, Worker
 from hamipy.probe.model import Share
 from hamipy.slice import CacheFile
-from tests.probe.kit import finding, other_enforcer, probe
+from tests.probe.kit import finding, probe
 
 pytestmark = pytest.mark.usefixtures("short_windows")
 
@@ -80,8 +80,9 @@ def test_the_monitors_feedback(lab, feedback, status, seen):
     assert (found.status, seen in found.seen) == (status, True)
 
 
-def test_a_cap_that_holds_is_measured(lab):
-    report = probe(lab.bare(), "compute.long", memory="1000m", cores=20, library=other_enforcer())
+def test_our_cap_is_measured(lab, monkeypatch):
+    monkeypatch.undo()  # the real windows: a stall must not decide it
+    report = probe(lab.bare(HAMIPY_HOME=lab.folder), "compute.long", cores=20)
     found = finding(report, "compute.long")
     assert (found.status, report.proved) == ("pass", ("cores",))
     assert found.share.series
