@@ -30,7 +30,7 @@ WINDOW = 0.25
 def load(duty_file: Path) -> None:
     """Keep the card busy for the share of the time that the file gives, in percent."""
     cuda = ctypes.CDLL("libcuda.so.1")
-    context, module, kernel = (ctypes.c_void_p() for _ in range(3))
+    context, module, kernel, newer, older = (ctypes.c_void_p() for _ in range(5))
     length = ctypes.c_uint64(KERNEL_NS)
     parameters = (ctypes.c_void_p * 1)(ctypes.addressof(length))
     ptx = b".version 8.0 .entry spin(.param .u64 ns) {}"
@@ -40,16 +40,20 @@ def load(duty_file: Path) -> None:
         or cuda.cuCtxSetCurrent(context)
         or cuda.cuModuleLoadData(ctypes.byref(module), ptx)
         or cuda.cuModuleGetFunction(ctypes.byref(kernel), module, b"spin")
+        or cuda.cuEventCreate(ctypes.byref(newer), 0)
+        or cuda.cuEventCreate(ctypes.byref(older), 0)
     )
     print(flush=True)
     while not failed:
         duty, start = int(duty_file.read_text()), time.monotonic()
         for _ in range(10 if duty else 0):
             failed |= cuda.cuLaunchKernel(kernel, 1, 1, 1, 1, 1, 1, 0, None, parameters, None)
-        if duty:
-            failed |= cuda.cuCtxSynchronize()
-        period = 10 * KERNEL_NS / 1e9 * 100 / duty if duty else 0.005
-        time.sleep(max(0, start + period - time.monotonic()))
+        if duty:  # wait only for the batch before, so that the card has no gap
+            newer, older = older, newer
+            failed |= cuda.cuEventRecord(newer, None) or cuda.cuEventSynchronize(older)
+        if duty < 100:
+            period = 10 * KERNEL_NS / 1e9 * 100 / duty if duty else 0.005
+            time.sleep(max(0, start + period - time.monotonic()))
     sys.exit(f"CUDA error {failed}")
 
 
