@@ -1,6 +1,7 @@
 import os
 import random
 import threading
+import time
 import urllib.error
 
 import pytest
@@ -145,7 +146,7 @@ def test_garbage_behind_a_sound_header_harms_nobody(root, monkeypatch):
             file.poke(2008896, "24s", draw.randbytes(24))
         files[0].poke(EXTENSION + 8, "11000s", draw.randbytes(11000))
         files[0].set_card(denied=0)
-        files[0].launch(daemon_module.time.monotonic())
+        files[0].launch(time.monotonic())
         coordinator.tick()
         page = generate(coordinator)
         assert page.pods() == {"good", "a", "b"}
@@ -180,3 +181,22 @@ def test_bad_options(root, options, cause):
     result = hamipy("coordinator", "--root", root, *options)
     assert (result.returncode, result.stderr.count("\n")) == (2, 1)
     assert cause in result.stderr
+
+
+def test_a_real_launch_waits_for_a_higher_priority_and_outlives_the_coordinator(lab, root):
+    cards = [lab.sim.truth().cards[0].uuid]
+    high = OurFile(root / "containers/high_main/x.cache", priority=0, cards=cards)
+    low = pod_in(lab, root, "low")
+    worker = low.worker()
+    kernel = cuda.load_kernel(worker)
+
+    def high_works_and(probe):
+        high.launch(time.monotonic() + 4)  # ahead, so that a stall of this test is no pause
+        return probe()
+
+    with Daemon(root, **lab.sim.env):
+        wait_for(lambda: high_works_and(low.read).blocked)
+        worker.send("cuLaunchKernel", kernel, 1, 1, 1, 1, 1, 1, 0, 0, None, None)
+        wait_for(lambda: high_works_and(low.read).cards[0].active_at > 0)
+        assert not worker.finished()
+    assert worker.receive() == 0
