@@ -1,0 +1,47 @@
+"""The examples' own commands, on the simulator."""
+
+import os
+import sys
+
+import pytest
+import yaml
+
+from tests.support import ROOT
+from tests.support.commands import host
+
+EXAMPLES = ROOT / "examples"
+
+
+def github_job(text):
+    job = yaml.safe_load(text)["jobs"]["test"]
+    return job["env"], [step["run"] for step in job["steps"] if "run" in step]
+
+
+def gitlab_job(text):
+    job = yaml.safe_load(text)["gpu-tests"]
+    return job["variables"] | {"CI_JOB_STATUS": "failed"}, job["script"] + job["after_script"]
+
+
+@pytest.mark.parametrize(
+    ("name", "read"), [("github-actions.yml", github_job), ("gitlab-ci.yml", gitlab_job)]
+)
+def test_a_ci_job(lab, name, read):
+    variables, steps = read((EXAMPLES / "ci" / name).read_text())
+    (lab.folder / "examples").symlink_to(EXAMPLES)
+    docker = lab.folder / "docker"  # tests/slice/test_container.py starts containers
+    docker.write_text('#!/bin/sh\necho "docker $*"\n')
+    docker.chmod(0o755)
+    path = os.pathsep.join([str(lab.folder), os.path.dirname(sys.executable), os.environ["PATH"]])
+    script = "\n".join([f"cd '{lab.folder}'", *steps])
+    result = host(lab, PATH=path, **variables).run("sh", "-ec", script)
+    assert result.returncode == 0, result.stdout + result.stderr
+    assert "Enough        --memory 1456m" in result.stderr
+    assert "--env=CUDA_DEVICE_MEMORY_LIMIT=2000m" in result.stdout
+    assert "2 passed" in result.stdout
+    assert "The slice was full" in result.stdout
+
+
+def test_sizing_a_job(lab):
+    job = (sys.executable, EXAMPLES / "fill_memory.py", "--mib", "1200")
+    result = host(lab).run(sys.executable, EXAMPLES / "size_a_job.py", "--sim", *job)
+    assert result.stdout.endswith("It runs in 1456m, with 0 refusals.\n"), result.stderr
