@@ -47,6 +47,8 @@ class CardInfo(NamedTuple):
     processes: tuple[tuple[int, int | None], ...] = ()
     """Each compute process's pid, which may be the host's, and its memory."""
     memory_utilization: int | None = None
+    instances: tuple[tuple[Any, ...], ...] = ()
+    """Those of a card in MIG mode; see `split_instances`."""
 
     @property
     def simulated(self) -> bool:
@@ -122,6 +124,15 @@ class _Nvml:
         listed = entries[: count.value]
         return tuple((one.pid, None if one.used == _NOT_AVAILABLE else one.used) for one in listed)
 
+    def instances(self, device: c_void_p) -> tuple[tuple[Any, ...], ...]:
+        found = []
+        for number in range(self.number("nvmlDeviceGetMaxMigDeviceCount", device) or 0):
+            part = c_void_p()
+            if not self.call("nvmlDeviceGetMigDeviceHandleByIndex", device, number, byref(part)):
+                uuid = self.text("nvmlDeviceGetUUID", part)
+                found.append((uuid, *self.memory(part), self.processes(part)))
+        return tuple(found)
+
     def card(self, index: int) -> CardInfo | None:
         device = c_void_p()
         if self.call("nvmlDeviceGetHandleByIndex_v2", index, byref(device)):
@@ -140,6 +151,7 @@ class _Nvml:
             cuda_version=self.number("nvmlSystemGetCudaDriverVersion_v2"),
             processes=self.processes(device),
             memory_utilization=self.number("nvmlDeviceGetUtilizationRates", device, word=1),
+            instances=self.instances(device),
         )
 
 
@@ -218,6 +230,16 @@ def list_cards(environment: Mapping[str, str] | None = None) -> list[CardInfo]:
     return _read_in_child(environment)
 
 
+def split_instances(cards: Sequence[CardInfo]) -> list[CardInfo]:
+    """What CUDA can use: a card in MIG mode gives way to its instances, which share its index."""
+    fields = ("uuid", "total", "used", "free", "reserved", "processes")
+    return [
+        card._replace(instances=(), **dict(zip(fields, instance, strict=False)))
+        for card in cards
+        for instance in card.instances or [()]
+    ]
+
+
 def find_card(name: str | int, cards: Sequence[CardInfo]) -> CardInfo:
     """The card with this NVML index, PCI bus id, UUID or start of a UUID."""
     wanted = str(name).strip().lower()
@@ -225,7 +247,7 @@ def find_card(name: str | int, cards: Sequence[CardInfo]) -> CardInfo:
         card
         for card in cards
         if wanted == str(card.index)
-        or (wanted.startswith("gpu-") and card.uuid.lower().startswith(wanted))
+        or (wanted[:4] in ("gpu-", "mig-") and card.uuid.lower().startswith(wanted))
         or (":" in wanted and "." in wanted and card.bus_id.lower().endswith(wanted))
     ]
     if len(matches) == 1:

@@ -17,7 +17,11 @@ if TYPE_CHECKING:
 
 def _parsed(parse: Callable[[str, str], int]) -> Callable[..., int]:
     def callback(context: click.Context, option: click.Parameter, value: str | None) -> int:
-        return 0 if value is None or context.resilient_parsing else parse(value, option.opts[0])
+        if value is None or context.resilient_parsing:
+            return 0
+        if not value.strip():  # most likely an unset shell variable
+            raise click.BadParameter("it is empty; 0 means no limit")
+        return parse(value, option.opts[0])
 
     return callback
 
@@ -32,6 +36,12 @@ def environment_for(sim: bool) -> Mapping[str, str]:
     from hamipy.slice.environment import sim_environment
 
     return sim_environment()
+
+
+def seconds(text: str) -> float:
+    if not 0.01 <= float(text) <= 86400:  # FloatRange would let "nan" through
+        raise click.BadParameter(f"{text} is not from 0.01 to 86400")
+    return float(text)
 
 
 FILE = click.Path(dir_okay=False, path_type=Path)

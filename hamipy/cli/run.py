@@ -5,6 +5,7 @@ import click
 
 from hamipy.cli import options
 from hamipy.cli._duration import duration
+from hamipy.slice import CacheError
 from hamipy.slice.foreground import Foreground, exit_like
 from hamipy.slice.launch import Slice
 from hamipy.views.report import render_report
@@ -54,12 +55,19 @@ def command(
         status = foreground.run(made, words)
         made.keep_failures()
         if report:
-            _say(render_report(made.usage()))
+            _report(made)
     exit_like(status)
 
 
 def _say(text: str) -> None:
     click.echo(text, err=True)
+
+
+def _report(made: Slice) -> None:
+    try:
+        _say(render_report(made.usage()))
+    except CacheError as error:  # the command's status still counts
+        _say(f"hamipy: there is no report: {error}")
 
 
 def _warn(made: Slice, memory: int, devices: tuple[str, ...]) -> None:

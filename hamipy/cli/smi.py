@@ -18,7 +18,7 @@ from hamipy.views.table import render_node, render_slice
     "-l",
     "--loop",
     metavar="[SECONDS]",
-    type=click.FloatRange(0.01, 86400),
+    type=options.seconds,
     is_flag=False,
     flag_value=5,
     help="Repeat; by default every 5 s.",

@@ -10,8 +10,7 @@ from hamipy.views.live import show
 @click.option(
     "-d",
     "--interval",
-    metavar="SECONDS",
-    type=click.FloatRange(0.05, 3600),
+    type=options.seconds,
     default=1.0,
     help="Between readings. Default: 1.",
 )

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from hamipy import paths
@@ -16,6 +17,7 @@ _LIBRARY = "/opt/hamipy/libhamipy.so"
 _PRELOAD = Path(__file__).resolve().with_name("container.preload")
 # The library looks in this folder when no variable names a cache file.
 _CACHE = Path("/tmp/vgpu/slice.cache")
+_BUSY = "/tmp/vgpulock"
 
 _LIMITS = r"CUDA_DEVICE_(MEMORY_LIMIT|SM_LIMIT|MEMORY_SHARED_CACHE)(_\d+)?|HAMIPY_DEVICES"
 _PASSED = re.compile(
@@ -58,6 +60,16 @@ def _bind(source: Path, target: str | Path, *flags: str) -> str:
     return ",".join(["--mount=type=bind", field, f"target={target}", *flags])
 
 
+def _share_busy_pages(environment: Mapping[str, str]) -> list[str]:
+    """Without them a capped container would be billed for its neighbours' turns on the card."""
+    folder = Path(environment.get("HAMIPY_BUSY_DIR") or _BUSY).absolute()
+    with suppress(OSError):
+        folder.mkdir()
+        folder.chmod(0o1777)
+    # Anybody can leave a link in /tmp, and the engine would mount what it points at.
+    return [_bind(folder, _BUSY)] if folder.is_dir() and not folder.is_symlink() else []
+
+
 def arguments(environment: Mapping[str, str], library: Path, cache: Path | None) -> list[str]:
     """Options for a slice's environment. Without `cache`, each container has a slice of its own."""
     variables = {name: value for name, value in environment.items() if _PASSED.fullmatch(name)}
@@ -69,6 +81,7 @@ def arguments(environment: Mapping[str, str], library: Path, cache: Path | None)
         _bind(library, _LIBRARY, "readonly"),
         _bind(_PRELOAD, "/etc/ld.so.preload", "readonly"),
         _bind(cache, _CACHE) if cache else private,
+        *_share_busy_pages(environment),
     ]
     if state := variables.get("HAMIPY_SIM_STATE"):
         mounts.append(_bind(paths.sim_dir(), "/opt/hamipy/sim", "readonly"))

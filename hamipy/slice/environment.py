@@ -21,7 +21,10 @@ _UNLOADABLE = re.compile(r"[\s:;$]")
 
 def home_of(environment: Mapping[str, str]) -> Path:
     named = environment.get("HAMIPY_HOME")
-    return Path(named).absolute() if named else paths.home()
+    try:
+        return Path(named).absolute() if named else paths.home()
+    except RuntimeError as error:
+        raise HamipyError("this user has no home: set HAMIPY_HOME to a writable folder") from error
 
 
 def _spell_size(size: int) -> str:

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 from hamipy import paths
 from hamipy.errors import HamipyError
-from hamipy.nvml import CardInfo, NvmlError, find_card, list_cards
+from hamipy.nvml import CardInfo, NvmlError, find_card, list_cards, split_instances
 from hamipy.slice import container
 from hamipy.slice.cache import read_cache
 from hamipy.slice.config import (
@@ -74,9 +74,10 @@ class Slice:
         self._base, self._library = dict(base), library
         self.cards = _cards_needed(devices, base)
         """Every card of the machine, as it stood at the start."""
-        uuids = _choose(devices, self.cards, outer)
+        self._simulated = self.cards[0].simulated if self.cards else "HAMIPY_SIM_STATE" in base
+        uuids = _choose(devices, split_instances(self.cards), outer)
         # With no card named, `_N` counts NVML's cards, those out of reach too.
-        count = len(uuids) if devices else max(len(self.cards), 1)
+        count = len(uuids) if devices else max(len(self.cards), len(uuids), 1)
         sizes = _by_card(memory, parse_size, count, named=bool(devices))
         caps = _by_card(cores, parse_cores, count, named=bool(devices))
 
@@ -132,13 +133,14 @@ class Slice:
 
     def usage(self) -> Usage:
         """What the slice has used since its cache file was made."""
-        return measure(self.read(), self.cards, time.time() - self.info.started)
+        seconds = time.time() - self.info.started
+        return measure(self.read(), split_instances(self.cards), seconds, self._simulated)
 
     def keep_failures(self) -> None:
         """If an allocation has failed, keep the file for `hamipy why`, in place of the last."""
         with suppress(HamipyError, OSError):
             if self.read().failures:
-                self._registration.keep(simulated=any(card.simulated for card in self.cards))
+                self._registration.keep(simulated=self._simulated)
 
     def container_arguments(self) -> list[str]:
         """The options of `docker run` that put a container in this slice."""
@@ -222,20 +224,13 @@ def _choose(
         return tuple(card.uuid for card in cards if reachable(card.uuid))
     if list(devices) == ["none"]:
         return ()
-    uuids = tuple(
-        name if not cards or _is_mig(name) else find_card(name, cards).uuid
-        for name in map(str, devices)
-    )
+    uuids = tuple(find_card(name, cards).uuid if cards else str(name) for name in devices)
     for name, uuid in zip(devices, uuids, strict=True):
         if uuids.count(uuid) > 1:
             raise LimitError(f"card {name} is named twice")
         if not reachable(uuid):
             raise LimitError(f"card {name} is not one of the enclosing slice's cards")
     return uuids
-
-
-def _is_mig(name: str) -> bool:
-    return name.startswith("MIG-") and bool(_WHOLE_UUID.fullmatch(name))
 
 
 def _by_card(limit: Limit, parse: Any, count: int, *, named: bool) -> tuple[int, ...]:

@@ -65,13 +65,13 @@ class Usage:
         return sum(card.throttled_seconds for card in self.cards)
 
 
-def _card_usage(card: Card, total: int, failures: Sequence[Failure]) -> CardUsage:
+def _card_usage(card: Card, info: CardInfo | None, failures: Sequence[Failure]) -> CardUsage:
     failed = [f for f in failures if f.card == card.index and f.cause != "denied"]
     enough = max(card.peak, card.wanted, *(failure.used + failure.cost for failure in failed))
-    seen = min(filter(None, (card.limit, total)), default=0)
+    seen = min(filter(None, (card.limit, info.total if info else None)), default=0)
     most = min(_GREEDY_SHARE * seen, max(seen / 2, seen - _GREEDY_RESERVE))
     return CardUsage(
-        index=card.index,
+        index=info.index if info else card.index,
         uuid=card.uuid,
         limit=card.limit,
         cores=card.cores,
@@ -85,15 +85,17 @@ def _card_usage(card: Card, total: int, failures: Sequence[Failure]) -> CardUsag
     )
 
 
-def measure(snapshot: Snapshot, cards: Sequence[CardInfo], seconds: float) -> Usage:
-    totals = {card.uuid: card.total or 0 for card in cards}
+def measure(
+    snapshot: Snapshot, cards: Sequence[CardInfo], seconds: float, simulated: bool
+) -> Usage:
+    known = {card.uuid: card for card in cards}
     return Usage(
         cards=tuple(
-            _card_usage(card, totals.get(card.uuid, 0), snapshot.failures)
+            _card_usage(card, known.get(card.uuid), snapshot.failures)
             for card in snapshot.cards
-            if not card.denied or card.refusals
+            if card.peak or card.refusals or (card.uuid in known and not card.denied)
         ),
         failures=snapshot.failures,
         seconds=seconds,
-        simulated=any(card.simulated for card in cards),
+        simulated=simulated,
     )

@@ -9,13 +9,14 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from hamipy.nvml import CardInfo, NvmlError, find_card, list_cards, loaded_enforcer
+from hamipy.nvml import CardInfo, NvmlError, find_card, list_cards, loaded_enforcer, split_instances
 from hamipy.slice import CacheError, Card, SliceConfig, Snapshot, load_config, read_cache
 from hamipy.slice.model import Policy
 from hamipy.views.model import CardView, ProcessView, SliceView, Throttle
 from hamipy.views.text import size
 
 _RECENT_SECONDS = 1.5
+_COMMAND_MAX = 1024
 
 
 class _Level(NamedTuple):
@@ -25,17 +26,17 @@ class _Level(NamedTuple):
 
 def cards_or_none(environment: Mapping[str, str]) -> list[CardInfo]:
     try:
-        return list_cards(environment)
+        return split_instances(list_cards(environment))
     except NvmlError:
         return []
 
 
 def _command_line(pid: int) -> list[str]:
-    import psutil
-
+    """Not through psutil, whose import would add a seventh to smi's time."""
     try:
-        return psutil.Process(pid).cmdline() if pid > 0 else []
-    except psutil.Error:
+        with open(f"/proc/{pid}/cmdline", "rb") as file:
+            return [os.fsdecode(word) for word in file.read(_COMMAND_MAX).split(b"\0") if word]
+    except OSError:
         return []
 
 
@@ -48,7 +49,7 @@ def _own_namespace() -> int:
 def _process(pid: int, name: str, near: bool, used: int | None, busy: int | None) -> ProcessView:
     words = _command_line(pid) if near else []
     name = words[0] if words else name or "N/A"
-    return ProcessView(pid, name, " ".join(words)[:500] or name, used, busy)
+    return ProcessView(pid, name, " ".join(words) or name, used, busy)
 
 
 def _processes(snapshot: Snapshot, card: Card, *, own: bool) -> tuple[ProcessView, ...]:
@@ -142,15 +143,11 @@ def _read_level(config: SliceConfig, notes: list[str]) -> _Level:
 def _level_card(level: _Level, info: CardInfo, notes: list[str]) -> CardView | None:
     """The card as one slice of the chain has it, or None if that slice refuses it."""
     config, snapshot = level
-    # A MIG instance is listed under a UUID of its own, which NVML's cards don't carry.
-    listed = info.uuid in config.devices or any(name[:3] == "MIG" for name in config.devices)
-    if config.exclusive and not listed:
+    if config.exclusive and info.uuid not in config.devices:
         return None
     memory, cores = config.limits_for(info.uuid, info.index)
     entries = snapshot.cards if snapshot else ()
-    card = next((card for card in entries if card.uuid == info.uuid), None) or next(
-        (card for card in entries if card.index == info.index and card.uuid[:3] == "MIG"), None
-    )
+    card = next((card for card in entries if card.uuid == info.uuid), None)
     if not snapshot or not card:
         view = _blank(info, memory or 0, (cores or 0) % 100)
         view.throttle = "under cap" if view.cores else "no cap"
@@ -189,12 +186,14 @@ def _view_own(environment: Mapping[str, str]) -> SliceView:
     config, snapshot = levels[0]
     enforced = loaded_enforcer() is not None
     try:
-        infos = list_cards(environment)
+        infos = split_instances(list_cards(environment))
     except NvmlError as error:
         if not (snapshot and snapshot.cards and (config.is_slice or enforced)):
             raise NvmlError(f"{error}; --sim uses the simulated one") from error
         infos = [CardInfo(card.index, card.uuid, "") for card in snapshot.cards]
-    simulated = any(info.simulated for info in infos) or "HAMIPY_SIM_STATE" in environment
+    simulated = any(
+        info.simulated or (not info.name and "HAMIPY_SIM_STATE" in environment) for info in infos
+    )
     if not config.is_slice and not (enforced and snapshot):
         note = "Not in a slice: these are the whole cards. --node lists the machine's slices."
         return SliceView(None, None, list(map(_whole_card, infos)), simulated, notes=[note])

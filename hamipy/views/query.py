@@ -28,6 +28,10 @@ def _reserved(card: CardView) -> int | None:
     return 0 if card.limit else card.info.reserved
 
 
+def _bandwidth(row: _Row) -> int | None:
+    return None if row.view.cache else row.card.info.memory_utilization  # not measured by slice
+
+
 _TIME = _Field("timestamp", lambda _: datetime.now().strftime("%Y/%m/%d %H:%M:%S.%f")[:-3])
 GPU_FIELDS = (
     _TIME,
@@ -42,7 +46,7 @@ GPU_FIELDS = (
     _Field("memory.used", lambda row: row.card.used, "MiB"),
     _Field("memory.free", lambda row: row.card.free, "MiB"),
     _Field("utilization.gpu", lambda row: row.card.utilization, "%"),
-    _Field("utilization.memory", lambda _: None, "%"),  # bandwidth is not measured by slice
+    _Field("utilization.memory", _bandwidth, "%"),
     _Field("temperature.gpu", lambda row: row.card.info.temperature),
 )
 APP_FIELDS = (

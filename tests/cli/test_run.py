@@ -1,6 +1,7 @@
 import json
 import os
 import pty
+import re
 import signal
 import subprocess
 import sys
@@ -65,10 +66,23 @@ def test_it_ends_as_the_command_does(lab, words, status, message):
     assert os.listdir(lab.folder / "home/slices") == []
 
 
-def test_a_bad_limit_is_one_line_and_runs_nothing(lab):
-    output = hamipy(host(lab), "run", "--memory", "1,5g", "echo", "started", status=2)
-    assert output.startswith("hamipy: --memory")
-    assert output.count("\n") == 1
+@pytest.mark.parametrize("limit", ["1,5g", ""])
+def test_a_bad_limit_is_one_line_and_runs_nothing(lab, limit):
+    (line,) = hamipy(host(lab), "run", "--memory", limit, "echo", "started", status=2).splitlines()
+    assert "--memory" in line
+
+
+@pytest.mark.parametrize(("nvml", "devices"), [("mig", ["--device", "0"]), ("absent", [])])
+def test_the_views_do_without_nvmls_usual_cards(lab, nvml, devices):
+    words = ("run", "--memory", "2g", *devices, "--report", *FILL, "--mib", 1000, "--smi")
+    output = hamipy(host(lab), *words, nvml=nvml)
+    assert re.search(r"1\d{3}MiB / 2048MiB", output)
+    assert "hamipy report (simulated), card 0" in output
+
+
+def test_a_lost_cache_file_does_not_cost_the_commands_status(lab):
+    script = "rm $CUDA_DEVICE_MEMORY_SHARED_CACHE; exit 5"
+    assert "no report" in hamipy(host(lab), "run", "--report", "sh", "-c", script, status=5)
 
 
 def test_signals_and_descriptors_reach_the_command(lab):

@@ -62,6 +62,15 @@ def test_docker_args_limit_a_container(lab, engine):
     assert host(lab).run(docker, "run", *words, image, "/fill").stdout == "took 700\n"
 
 
+def test_a_container_shares_the_machines_busy_pages_but_not_through_a_link(lab, engine):
+    docker, image = engine
+    pod = host(lab, HAMIPY_BUSY_DIR=lab.folder / "busy")
+    hamipy(pod, "run", docker, "run", image, "/bin/touch", "/tmp/vgpulock/page")
+    assert (lab.folder / "busy/page").exists()
+    (lab.folder / "link").symlink_to("busy")
+    assert "vgpulock" not in hamipy(pod, "docker-args", HAMIPY_BUSY_DIR=lab.folder / "link")
+
+
 def test_a_containers_cache_can_be_kept_at_any_path(lab, engine):
     docker, image = engine
     cache = lab.folder / 'a, "b": c'

@@ -8,8 +8,9 @@ import pytest
 
 from hamipy.slice import CacheFile
 from tests.coordinator.files import LAYOUTS, HamiFile, OurFile
-from tests.support import MIB, U64, OutOfMemory
+from tests.support import MIB, U64, OutOfMemory, wait_for
 from tests.support.commands import HAMIPY, hamipy, host, inside
+from tests.support.cuda import launch, load_kernel
 
 PLAIN = "--format=csv,noheader,nounits"
 MEMORY = ("smi", "--query-gpu=memory.total,memory.used,memory.free", PLAIN)
@@ -62,6 +63,27 @@ def test_a_slice_shows_its_own_live_processes_and_agrees_with_nvml(lab):
     memory = view["cards"][0]["memory"]
     assert (view["simulated"], view["notes"], memory["refusals"]) == (True, [], 1)
     assert memory["by_kind"]["allocations"] == 500 * MIB
+
+
+def test_gpu_time_and_throttling_reach_the_view_and_the_report(lab):
+    made, pod = inside(host(lab), "2000m", 30)
+    with made:
+        worker = pod.worker()
+        kernel = load_kernel(worker, "spin")
+
+        def throttled_after_more_work():
+            launch(worker, kernel, nanoseconds=10**7)
+            worker.cuCtxSynchronize()
+            card = made.read().cards[0]
+            return card.throttled_seconds > 0.2 and card.utilization > 0
+
+        wait_for(throttled_after_more_work)
+        cores = json.loads(hamipy(pod, "smi", "--json"))["cards"][0]["cores"]
+        usage = made.usage()
+    really = lab.sim.truth().process(worker.pid).busy_ns / 1e9
+    assert cores["limit"] == 30
+    assert usage.throttled_seconds >= cores["throttled_seconds"] > 0.2
+    assert usage.gpu_seconds >= cores["gpu_seconds"] > really / 2
 
 
 def test_a_nested_slice_shows_the_tighter_limits(lab):
