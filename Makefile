@@ -22,6 +22,7 @@ $(VENV)/.lint: $(VENV)/.test
 
 demo: build
 	@sim=$$($(BIN)/hamipy smi -L >/dev/null 2>&1 || echo --sim); set -ex; \
+	$(BIN)/hamipy probe $$sim --memory 2000m --cores 30; \
 	$(BIN)/hamipy run $$sim --memory 2000m --cores 30 -- $(BIN)/python examples/fill_memory.py --smi
 
 test: build
@@ -45,10 +46,14 @@ gpu-wheels: build
 # LIBRARY=/path/to/libvgpu.so measures another enforcer in the same run; ONLY=text picks rows.
 BENCH_OPTIONS = $(addprefix --library ,$(LIBRARY)) --only '$(ONLY)'
 .PHONY: bench-coordinator bench-queues
-bench: bench-overhead bench-compute bench-coordinator bench-queues
+bench: bench-overhead bench-compute bench-views bench-coordinator bench-queues
 
 bench-overhead bench-compute: bench-%: build
 	$(BIN)/python -m benchmarks.$* $(BENCH_OPTIONS)
+
+.PHONY: bench-views
+bench-views: build
+	$(BIN)/python -m benchmarks.views
 
 bench-coordinator: build
 	$(BIN)/python -m benchmarks.coordinator
