@@ -1,8 +1,10 @@
 /* Times one kind of call. It prints "ready", then for each line read runs one batch and prints the
  * nanoseconds that a round took, so that the caller can take turns among several libraries.
  *
- *   call=clock|alloc|small|pool|vmm|launch|idle  live=N  rounds=N */
+ *   call=clock|alloc|small|pool|vmm|launch  live=N  rounds=N */
 #include <malloc.h>
+#include <pthread.h>
+#include <unistd.h>
 
 #include "program.h"
 
@@ -77,11 +79,20 @@ static size_t heap_bytes(void)
     return heap.uordblks + heap.hblkhd;
 }
 
+/* The real driver has threads. Without one, glibc would skip the atomics of the bare simulator's
+ * locks, and their cost would be put down to any enforcer that starts a thread. */
+static void *stand_by(void *unused)
+{
+    pause();
+    return unused;
+}
+
 int main(int count, char **arguments)
 {
     (void)count;
     void (*run)(void) = round_named(option(arguments, "call", ""));
     int64_t rounds = number(arguments, "rounds", 1000);
+    pthread_create(&(pthread_t){0}, NULL, stand_by, NULL);
     use_device(0);
     spin = kernel("spin");
     CHECK(cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING));
