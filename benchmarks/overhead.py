@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import statistics
 import time
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -47,14 +46,20 @@ CASES = [
 ]
 
 
-def fastest_rounds(children: Sequence[Child]) -> list[float]:
-    """Batches take turns, and a low quantile is kept, so that other load spoils all or none."""
-    times: list[list[float]] = [[] for _ in children]
-    for _ in range(BATCHES):
-        for child, taken in zip(children, times, strict=True):
-            child.prompt()
-            taken.append(float(child.read()[0]))
-    return [statistics.quantiles(taken, n=10)[0] for taken in times]
+def added_time(clock: Child, bare: Child, enforced: Child) -> tuple[float, float]:
+    """In clock reads and in nanoseconds. Batches take turns on one CPU, whose speed wanders."""
+    cpu = {max(os.sched_getaffinity(0))}
+    for child in (clock, bare, enforced):
+        child.read()
+        os.sched_setaffinity(child.pid, cpu)
+
+    def batch(child: Child) -> float:
+        child.prompt()
+        return float(child.read()[0])
+
+    turns = [(batch(clock), batch(enforced) - batch(bare)) for _ in range(BATCHES)]
+    ratio = statistics.median(added / read for read, added in turns)
+    return ratio, statistics.median(added for _, added in turns)
 
 
 def measure(calls: Path, case: Case, enforcer: Enforcer) -> str:
@@ -66,11 +71,8 @@ def measure(calls: Path, case: Case, enforcer: Enforcer) -> str:
             rig.start(calls, case.options, BARE, ""),
             rig.start(calls, case.options, enforcer, "slice", case.cores),
         ]
-        for child in children:
-            child.read()
-        clock, bare, enforced = fastest_rounds(children)
-    added = enforced - bare
-    return judged(f"{added / clock:.2f} ({added:.0f} ns)", added / clock <= case.target)
+        ratio, added = added_time(*children)
+    return judged(f"{ratio:.2f} ({added:.0f} ns)", ratio <= case.target)
 
 
 def bookkeeping(calls: Path, enforcer: Enforcer) -> str:

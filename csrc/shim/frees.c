@@ -23,8 +23,7 @@ static __attribute__((noinline)) CUresult free_import(enum free_form form, CUdev
     return import_end(&import, call_free(form, address, stream));
 }
 
-static inline __attribute__((always_inline)) CUresult release(enum free_form form,
-                                                              CUdeviceptr address, CUstream stream)
+static ALWAYS_INLINE CUresult release(enum free_form form, CUdeviceptr address, CUstream stream)
 {
     struct pointer pointer;
     /* The record goes first: another thread may be given the address before the free returns. */

@@ -18,7 +18,7 @@ bool managed_is_unlisted(void)
     return LOAD(managed_listed) != LISTED_YES;
 }
 
-static inline CUresult call_driver(const struct allocation *call, struct pointer *got)
+static ALWAYS_INLINE CUresult call_driver(const struct allocation *call, struct pointer *got)
 {
     CUresult result;
     if (call->form == PLAIN)
@@ -58,8 +58,8 @@ static __attribute__((noinline)) void undo(const struct allocation *call, CUdevi
 }
 
 /* With the books' lock held. */
-static inline CUresult enter(const struct pointer *pointer, struct request *request,
-                             uint64_t reserved)
+static ALWAYS_INLINE CUresult enter(const struct pointer *pointer, struct request *request,
+                                    uint64_t reserved)
 {
     if (UNLIKELY(!pages_add(pointer, &request->cost)))
         return CUDA_ERROR_OUT_OF_MEMORY;
@@ -74,8 +74,8 @@ static inline CUresult enter(const struct pointer *pointer, struct request *requ
     return CUDA_SUCCESS;
 }
 
-static inline CUresult attempt(const struct allocation *call, struct context *context,
-                               struct request *request)
+static ALWAYS_INLINE CUresult attempt(const struct allocation *call, struct context *context,
+                                      struct request *request)
 {
     struct card *card = context->card;
     struct pointer pointer = {.size = request->size,
@@ -108,8 +108,7 @@ static inline CUresult attempt(const struct allocation *call, struct context *co
     return result;
 }
 
-static inline __attribute__((always_inline)) CUresult allocate(const char *name,
-                                                               const struct allocation *call)
+static ALWAYS_INLINE CUresult allocate(const char *name, const struct allocation *call)
 {
     struct context *context = context_current();
     struct request request = {.call = name};

@@ -38,6 +38,11 @@ bool pointer_take(CUdeviceptr address, struct pointer *pointer)
     return true;
 }
 
+static inline bool is_whole_pages(const struct pointer *pointer, uint64_t page)
+{
+    return !((pointer->address | pointer->size) & (page - 1));
+}
+
 /* Gives the bytes of the pages that it covers whole, and the keys of those that it does not. */
 static inline uint64_t split(const struct pointer *pointer, uint64_t page, uint64_t edges[2])
 {
@@ -56,6 +61,9 @@ bool pages_add(const struct pointer *pointer, uint64_t *cost)
 {
     uint64_t page = ((const struct context *)pointer->owner)->card->page;
     uint64_t edges[2];
+    *cost = pointer->size;
+    if (is_whole_pages(pointer, page))
+        return table_reserve(&pointers, 1);
     if (!table_reserve(&shared_pages, 2) || !table_reserve(&pointers, 1))
         return false;
     *cost = split(pointer, page, edges);
@@ -69,6 +77,8 @@ uint64_t pages_remove(const struct pointer *pointer)
 {
     uint64_t page = ((const struct context *)pointer->owner)->card->page;
     uint64_t edges[2];
+    if (is_whole_pages(pointer, page))
+        return pointer->size;
     uint64_t freed = split(pointer, page, edges);
     for (int i = 0; i < 2; i++) {
         struct entry *entry = edges[i] ? table_find(&shared_pages, edges[i]) : NULL;

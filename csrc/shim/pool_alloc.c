@@ -119,8 +119,7 @@ static inline struct pool *paying_pool(const struct allocation *call, struct car
     return pool;
 }
 
-static inline __attribute__((always_inline)) CUresult allocate(const char *name,
-                                                               const struct allocation *call)
+static ALWAYS_INLINE CUresult allocate(const char *name, const struct allocation *call)
 {
     CUstream stream = call->per_thread ? per_thread(call->stream) : call->stream;
     struct card *card = card_of_stream(stream);

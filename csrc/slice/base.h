@@ -14,6 +14,7 @@
                                 __ATOMIC_SEQ_CST)
 #define LIKELY(condition) __builtin_expect(!!(condition), 1)
 #define UNLIKELY(condition) __builtin_expect(!!(condition), 0)
+#define ALWAYS_INLINE inline __attribute__((always_inline))
 #define COUNT(array) (sizeof(array) / sizeof((array)[0]))
 
 #define MIB (UINT64_C(1) << 20)

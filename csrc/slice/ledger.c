@@ -12,6 +12,7 @@
 #define CANCELS (UINT64_C(1) << 42)
 #define NAMES_SLOT (UINT64_C(1) << 43)
 #define SEQUENCE_ONE (UINT64_C(1) << 44)
+#define NAME_MASK (SEQUENCE_ONE - (UINT64_C(1) << SLOT_SHIFT))
 #define SEQUENCE_MASK (~(SEQUENCE_ONE - 1))
 
 static uint64_t next_sequence(uint64_t word)
@@ -50,7 +51,7 @@ uint64_t ledger_limit(const struct card_state *card)
     return limit && lease ? limit + lease_value(lease, hs_now()) * MIB : limit;
 }
 
-static bool fits(const struct card_state *card, uint64_t units)
+static inline bool fits(const struct card_state *card, uint64_t units)
 {
     uint64_t limit = term_value(&card->memory);
     if (UNLIKELY(LOAD(card->denied) || units > UINT32_MAX))
@@ -60,11 +61,9 @@ static bool fits(const struct card_state *card, uint64_t units)
 }
 
 /* Keep the copy that HAMi's monitors read. */
-static inline void mirror(struct slice *slice, int card)
+static inline void mirror(const struct slot *slot, const struct slot_card *use,
+                          struct hami_memory *memory)
 {
-    const struct slot *slot = &slice->cache->slots[slice->slot];
-    const struct slot_card *use = &slot->on[card];
-    struct hami_memory *memory = &slice->cache->mirrors[slice->slot].memory[card];
     if (UNLIKELY(LOAD(slot->state) == SLOT_LEAVING))
         return;
     uint64_t total = held_bytes(use);
@@ -79,27 +78,34 @@ static inline void mirror(struct slice *slice, int card)
     STORE(memory->total, total);
 }
 
-static inline bool update(struct slice *slice, int card, enum hs_kind kind, uint64_t more,
-                          uint64_t less, bool checked)
+static ALWAYS_INLINE bool update(struct slice *slice, int card, enum hs_kind kind, uint64_t more,
+                                 uint64_t less, bool checked)
 {
-    struct card_state *state = &slice->cache->ours.cards[card];
-    struct slot_card *use = &slice->cache->slots[slice->slot].on[card];
+    struct cache *cache = slice->cache;
+    struct card_state *state = &cache->ours.cards[card];
+    struct slot *slot = &cache->slots[slice->slot];
+    struct slot_card *use = &slot->on[card];
+    struct hami_memory *mirrored = &cache->mirrors[slice->slot].memory[card];
+    const uint64_t name = name_of(slice->slot);
     uint64_t word;
     uint64_t total;
     uint64_t intent;
     less = min64(less, use->by_kind[kind]);
     do {
-        word = settled_word(slice->cache, card);
+        word = LOAD(state->ledger);
+        /* An update of our own is finished already; a predecessor's was when we took the slot. */
+        if ((word & NAME_MASK) != name)
+            word = settled_word(cache, card);
         if (checked && UNLIKELY(!fits(state, (uint32_t)word + more)))
             return false;
-        more = min64(more, UINT32_MAX - (uint32_t)word);
+        more = checked ? more : min64(more, UINT32_MAX - (uint32_t)word);
         total = excess((uint32_t)word + more, less);
         intent = next_sequence(word) | (uint32_t)excess((uint32_t)LOAD(use->held) + more, less);
         STORE(use->intent, intent);
-    } while (!CAS(state->ledger, word, next_sequence(word) | name_of(slice->slot) | total));
+    } while (!CAS(state->ledger, word, next_sequence(word) | name | total));
     STORE(use->held, intent);
     STORE(use->by_kind[kind], (uint32_t)(use->by_kind[kind] + more - less));
-    mirror(slice, card);
+    mirror(slot, use, mirrored);
     return true;
 }
 
@@ -126,11 +132,12 @@ void ledger_refund(struct slice *slice, int card, enum hs_kind kind, uint64_t by
 void ledger_relabel(struct slice *slice, int card, enum hs_kind from, enum hs_kind to,
                     uint64_t bytes)
 {
-    uint32_t *by_kind = slice->cache->slots[slice->slot].on[card].by_kind;
+    struct slot *slot = &slice->cache->slots[slice->slot];
+    uint32_t *by_kind = slot->on[card].by_kind;
     uint32_t units = (uint32_t)min64(units_of(bytes), by_kind[from]);
     STORE(by_kind[from], by_kind[from] - units);
     STORE(by_kind[to], by_kind[to] + units);
-    mirror(slice, card);
+    mirror(slot, &slot->on[card], &slice->cache->mirrors[slice->slot].memory[card]);
 }
 
 uint64_t ledger_held(struct cache *cache, int card, int slot)
