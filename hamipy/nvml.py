@@ -195,6 +195,8 @@ def _read_in_child(environment: Mapping[str, str]) -> list[CardInfo]:
         )
     except subprocess.TimeoutExpired as error:
         raise NvmlError(f"NVML gave no answer in {_CHILD_SECONDS} s") from error
+    except OSError as error:
+        raise NvmlError(f"cannot start Python to ask NVML ({error})") from error
     if child.returncode:
         raise NvmlError("; ".join(child.stderr.splitlines()[-2:]) or "NVML crashed")
     return [CardInfo(*fields) for fields in ast.literal_eval(child.stdout)]

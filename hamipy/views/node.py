@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from hamipy import paths
 from hamipy.coordinator.scan import Place, scan
 from hamipy.nvml import CardInfo, find_card
 from hamipy.slice import CacheError, read_cache
+from hamipy.slice.environment import home_of
 from hamipy.slice.registry import SliceInfo, list_slices
 from hamipy.views.gather import cards_or_none, view_snapshot
 from hamipy.views.model import NodeCard, NodeView, SliceView
@@ -29,7 +29,7 @@ def _run_name(run: SliceInfo) -> str:
 
 
 def _runs(roots: Sequence[Path], notes: list[str]) -> dict[Path, SliceInfo]:
-    homes = [root.parent if root.name == "slices" else root for root in roots] or [paths.home()]
+    homes = [root.parent if root.name == "slices" else root for root in roots] or [home_of({})]
     try:
         return {run.cache.resolve(): run for h in homes for run in list_slices(h, clean=False)}
     except (OSError, RuntimeError) as error:
@@ -40,9 +40,9 @@ def _runs(roots: Sequence[Path], notes: list[str]) -> dict[Path, SliceInfo]:
 def _slices(
     roots: Sequence[Path], infos: Sequence[CardInfo], notes: list[str]
 ) -> Iterator[SliceView]:
+    runs = _runs(roots, notes)
     found = scan(roots or None)
     notes += found.problems
-    runs = _runs(roots, notes)
     snapshots = {one.cache: one.snapshot for one in found.slices}
     for one in found.slices:
         # A run's folder may outlast it, until the next run clears it away.

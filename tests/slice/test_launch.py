@@ -4,6 +4,7 @@ import signal
 import stat
 import subprocess
 import sys
+import tempfile
 
 import pytest
 
@@ -119,6 +120,26 @@ def test_a_groups_home_stays_writable_by_the_group(env, home):
     home.chmod(0o2770)
     with Slice(environment=env) as made:
         assert made.folder.stat().st_mode & made.folder.parent.stat().st_mode & stat.S_IWGRP
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can act as two users")
+def test_one_user_of_a_group_sees_and_clears_away_anothers_slice(env):
+    program = """if True:
+        import os, hamipy.slice.launch as launch
+        launch.list_cards = lambda _: []  # other users may not be able to start this Python
+        os.umask(0o077), os.setgroups([4000]), os.setgid(4001), os.seteuid(4001)
+        first = launch.Slice("1g", library=None)
+        os.seteuid(0), os.setgid(4002), os.seteuid(4002)
+        assert [info.uid for info in launch.list_slices()] == [4001]
+        folder = first.folder
+        del first  # as if its owner had been killed
+        with launch.Slice("1g", library=None):
+            assert not folder.exists()
+    """
+    with tempfile.TemporaryDirectory() as home:
+        os.chown(home, 0, 4000)
+        os.chmod(home, 0o770)
+        subprocess.run([sys.executable, "-c", program], env=env | {"HAMIPY_HOME": home}, check=True)
 
 
 def test_a_home_has_one_simulated_machine_which_follows_the_cards_asked_for(home):
