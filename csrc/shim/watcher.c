@@ -70,7 +70,7 @@ static void look_around(void)
 static void *watch(void *unused)
 {
     int outermost = shim.slices.depth - 1;
-    uint32_t answered = LOAD(shim.slices.at[outermost]->cache->ours.room_wanted);
+    uint32_t answered = LOAD(own_slot(outermost)->trimmed);
     prctl(PR_SET_NAME, "hamipy-watcher");
     for (uint64_t due = hs_now() + WATCH_PERIOD;;) {
         uint32_t *wanted = &shim.slices.at[outermost]->cache->ours.room_wanted;
@@ -109,6 +109,9 @@ void watcher_start(void)
     if (SWAP(started, true))
         return;
     atexit(at_exit);
+    /* Here, not in the thread: a call for room may come before that first runs. */
+    int outermost = shim.slices.depth - 1;
+    STORE(own_slot(outermost)->trimmed, LOAD(shim.slices.at[outermost]->cache->ours.room_wanted));
     if (!thread_start(watch))
         log_line(LOG_WARNING, "cannot start a thread, so memory that no call announces is charged "
                               "only when memory is viewed or runs out");
