@@ -93,6 +93,7 @@ def rows() -> Iterator[Row]:
     yield Row("one slice of 30: two cards", "±3", [Tenant(30, "cards=2")], within_3, 5, two_cards)
     company = {
         "30 and 60": [Tenant(30, "us=1000"), Tenant(60, "us=3000")],
+        "30 and 70": [Tenant(30, "us=1000"), Tenant(70, "us=1000")],
         "four of 25": [Tenant(25, "us=1000")] * 4,
         "30 beside a hog": [Tenant(30, "us=1000"), Tenant(0, HOG)],
         "30 beside 100 µs bursts": [Tenant(30, "us=1000"), Tenant(0, "us=100 wait=1 gap=100")],

@@ -126,12 +126,10 @@ static struct rivals find_rivals(const struct card *card, const struct look *loo
 }
 
 /* Launches tell a process's speed only while they keep step with its work: not while a queue first
- * fills, nor while our own fences and holds set their rhythm. */
+ * fills, nor while our own fences set their rhythm. */
 static bool launches_show_speed(const struct card_meter *state, uint64_t now)
 {
-    bool paced =
-        excess(now, state->held_at) < SECOND && excess(now, state->fence_waited_at) < SECOND;
-    return excess(now, state->woke_at) > 50 * MS && !paced;
+    return excess(now, state->woke_at) > 50 * MS && excess(now, state->fence_waited_at) > SECOND;
 }
 
 static uint64_t bill_card(const struct card *card, const struct look *look, uint64_t now)

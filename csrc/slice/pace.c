@@ -56,5 +56,6 @@ uint64_t pace_longest_hold(uint32_t cap, uint64_t kernel, uint64_t last_hold, bo
     /* A rank that spins while its peer is held is billed for it. Held in turn for that bill over
      * the cap, it would make the peer spin longer still; growing by half a kernel cannot diverge.
      */
-    return min64(instalment, max64(peers ? BUDGET_PATIENCE : LONGEST_HOLD, last_hold + kernel / 2));
+    uint64_t at_once = peers ? max64(BUDGET_PATIENCE, 20 * MS * 110 / cap) : LONGEST_HOLD;
+    return min64(instalment, max64(at_once, last_hold + kernel / 2));
 }
