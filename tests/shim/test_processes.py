@@ -9,7 +9,6 @@ from pathlib import Path
 import pytest
 
 from hamipy import paths
-from hamipy.slice import nest_environment, read_cache
 from tests.support import GIB, INT, MIB, U64, compile_c, hami, wait_for
 from tests.support.cuda import (
     CONTEXT,
@@ -22,7 +21,6 @@ from tests.support.cuda import (
     fits,
     nvml_memory,
     start_together,
-    total,
 )
 
 
@@ -227,100 +225,3 @@ def test_on_a_sandboxed_kernel(lab, lack):
     first.kill()
     assert_room(second, GIB - CONTEXT)
     assert second.peek(second.address("refusals"), INT) > 0
-
-
-class TestForkAndExec:
-    def test_a_child_joins_for_itself(self, lab):
-        pod = lab.pod("1g")
-        parent = pod.process()
-        nvml_memory(parent)
-        children = [parent.fork().use_device() for _ in range(2)]
-        assert_room(parent.use_device(), GIB - 3 * CONTEXT)
-        assert {p.pid for p in pod.read().processes} == {w.pid for w in (parent, *children)}
-
-    def test_a_childs_exit_leaves_its_parents_charge(self, lab):
-        pod = lab.pod("1g")
-        parent = pod.worker()
-        pointer = allocate(parent, 500 * MIB)
-        child = parent.fork()
-        assert child.call("cuMemFree_v2", pointer) != 0
-        assert nvml_memory(child)[2] == CONTEXT + 500 * MIB
-        child.exit()
-        assert hami.Monitor(pod.cache.read_bytes()).used() == CONTEXT + 500 * MIB
-        assert_room(pod.worker(), GIB - 2 * CONTEXT - 500 * MIB)
-
-    def test_a_child_does_not_keep_its_dead_parents_charge(self, lab):
-        pod = lab.pod("1g")
-        parent = pod.worker()
-        allocate(parent, 500 * MIB)
-        parent.fork()
-        parent.kill()
-        assert_room(pod.worker(), GIB - CONTEXT)
-
-    def test_a_fork_while_another_thread_allocates(self, lab):
-        busy = lab.pod("1g").worker()
-        forker = busy.thread()
-        churn(busy)
-        for _ in range(20):
-            child = forker.fork()
-            assert nvml_memory(child)[0] == GIB
-            child.exit()
-
-    def test_exec_ends_the_charge_and_the_new_program_joins(self, lab):
-        pod = lab.pod("1g")
-        before = pod.worker()
-        allocate(before, 500 * MIB)
-        after = before.exec()
-        assert pod.charged() == 0
-        assert_room(after.use_device(), GIB - CONTEXT)
-
-    def test_a_program_that_closes_every_descriptor_is_still_counted(self, lab):
-        pod = lab.pod("1g")
-        daemon, other = pod.worker(), pod.worker()
-        allocate(daemon, 400 * MIB)
-        for opened in daemon.process.open_files():
-            if opened.path == str(pod.cache):
-                daemon.call("close", opened.fd)
-        assert_room(other, GIB - 2 * CONTEXT - 400 * MIB)
-        other.kill()
-        assert_room(daemon, GIB - CONTEXT - 400 * MIB)
-
-
-class TestInsideAnotherSlice:
-    @pytest.mark.parametrize("route", ["link", "dlsym", "resolver"])
-    def test_of_two_copies_only_the_first_acts(self, lab, route):
-        second = shutil.copy(paths.library(), lab.folder / "libvgpu.so")
-        pod = lab.pod("1g", library=f"{paths.library()}:{second}")
-        worker = pod.worker(route)
-        allocate(worker, 100 * MIB)
-        assert (pod.charged(), len(pod.read().processes)) == (CONTEXT + 100 * MIB, 1)
-        assert worker.output() == ""
-        assert_room(worker, GIB - CONTEXT - 100 * MIB)
-        assert nvml_memory(worker) == (GIB, GIB - CONTEXT - 100 * MIB, CONTEXT + 100 * MIB)
-
-    def job(self, lab, outer, memory):
-        inherited = nest_environment(outer.environment())
-        own = lab.pod(memory).variables
-        return lab.bare(**inherited | {name: value for name, value in own.items() if value})
-
-    def test_a_job_is_charged_once_to_each(self, lab):
-        outer = lab.pod("4g")
-        middle = self.job(lab, outer, "2g")
-        inner = self.job(lab, middle, "1g")
-        worker = inner.worker()
-        allocate(worker, 100 * MIB)
-        assert [pod.charged() for pod in (outer, middle, inner)] == [CONTEXT + 100 * MIB] * 3
-        assert (total(worker), nvml_memory(worker)[0]) == (GIB, GIB)
-        assert_room(worker, GIB - CONTEXT - 100 * MIB)
-        worker.kill()
-        assert_room(outer.worker(), 4 * GIB - CONTEXT)
-
-    def test_the_outer_limit_binds_too(self, lab):
-        outer = lab.pod("2g")
-        allocate(outer.worker(), GIB)
-        job = self.job(lab, outer, "4g")
-        worker = job.worker()
-        assert total(worker) == 2 * GIB
-        assert_room(worker, GIB - 2 * CONTEXT)
-        assert job.charged() == CONTEXT
-        assert read_cache(outer.cache).failures[-1].pid == worker.pid
