@@ -14,11 +14,11 @@ from benchmarks.shares import Outcome, Tenant, run_loads
 
 HOG = "us=5000"
 LOADS = {
-    "30 µs": "us=30 grid=100000",
+    "30 µs": "us=30",
     "30 µs, waiting": "us=30 wait=1",
     "1 ms": "us=1000",
     "20 ms": "us=20000",
-    "20 ms, waiting": "us=20000 wait=1 grid=100000",
+    "20 ms, waiting": "us=20000 wait=1",
     "mixed": "us=30,5000,200,20000,1000",
     "changing": "us=30,20000,300 phase=1300",
 }
@@ -31,6 +31,13 @@ PATHS = {
     "per-thread streams": "form=ptsz streams=0 threads=2",
     "four streams": "streams=4",
     "three threads": "threads=3",
+}
+# Measured after 15 s, for an enforcer that has to find its level.
+SETTLED = {
+    "1 ms, 1 block": "us=1000 grid=1",
+    "1 ms, 1,000 blocks": "us=1000 grid=1000",
+    "1 ms, 50,000 blocks": "us=1000",
+    "20 ms, 1,000,000 blocks": "us=20000",
 }
 LIGHT = {
     "2 ms, then 8 on the host": "us=2000 wait=1 gap=8000",
@@ -88,6 +95,8 @@ def rows() -> Iterator[Row]:
             yield Row(f"alone, cap {cap}: {name}", single, [Tenant(cap, load)], alone, 6)
     for name, load in PATHS.items():
         yield Row(f"path, cap 30: {name}", single, [Tenant(30, f"{load} us=500")], alone)
+    for name, load in SETTLED.items():
+        yield Row(f"settled, cap 30: {name}", single, [Tenant(30, load)], alone, 8, {"settle": 15})
     yield Row("one slice of 30: three processes", "±3", [Tenant(30, "us=1000", 3)], within_3)
     two_cards = {"cards": (8192, 8192)}
     yield Row("one slice of 30: two cards", "±3", [Tenant(30, "cards=2")], within_3, 5, two_cards)

@@ -2,7 +2,7 @@
  * prints the launches made and the longest that one took, in nanoseconds.
  *
  *   us=A,B,...    lengths of the kernels, in turn      phase=MS  keep to each length for this long
- *   form=plain|ex|cooperative|graph|ptsz|meet          grid=N
+ *   form=plain|ex|cooperative|graph|ptsz|meet          grid=N    blocks, whatever the length
  *   streams=N     0 for the default stream             threads=N
  *   wait=N        synchronize after every N launches   gap=US    then stay on the host this long
  *   overlap=1     do so before synchronizing instead   device=N  cards=N, for one thread
@@ -15,10 +15,13 @@
 #include "program.h"
 
 #define MOST 16
+/* An enforcer may charge by the block. This is a card that holds 500 blocks, each for 10 us. */
+#define NS_PER_BLOCK 20
 
 static char **options;
 static uint64_t lengths[MOST];
 static int length_count;
+static unsigned fixed_grid;
 static atomic_bool stopping;
 static atomic_llong launches, longest;
 static pthread_barrier_t prepared;
@@ -31,6 +34,11 @@ struct target {
     uint64_t rank;
 };
 
+static unsigned blocks(uint64_t ns)
+{
+    return fixed_grid ? fixed_grid : (unsigned)(ns / NS_PER_BLOCK) + !ns;
+}
+
 static CUgraphExec graph_of(CUfunction function, uint64_t ns)
 {
     CUstream stream;
@@ -40,15 +48,15 @@ static CUgraphExec graph_of(CUfunction function, uint64_t ns)
     CHECK(cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING));
     CHECK(cuStreamBeginCapture_v2(stream, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL));
     for (int i = 0; i < 2; i++)
-        CHECK(cuLaunchKernel(function, 1, 1, 1, 1, 1, 1, 0, stream, (void *[]){&ns}, NULL));
+        CHECK(cuLaunchKernel(function, blocks(ns), 1, 1, 1, 1, 1, 0, stream, (void *[]){&ns}, NULL));
     CHECK(cuStreamEndCapture(stream, &graph));
     CHECK(cuGraphInstantiateWithFlags(&executable, graph, 0));
     return executable;
 }
 
-static CUresult launch(const struct target *target, const char *form, int length, unsigned grid,
-                       uint64_t ranks)
+static CUresult launch(const struct target *target, const char *form, int length, uint64_t ranks)
 {
+    unsigned grid = blocks(lengths[length]);
     uint64_t values[] = {lengths[length], 0, target->rank, ranks};
     void *arguments[] = {&values[0], &values[1], &values[2], &values[3]};
     CUfunction f = target->function;
@@ -97,7 +105,6 @@ static void *run(void *unused)
     int64_t overlap = number(options, "overlap", 0);
     int64_t phase = number(options, "phase", 0) * 1000000;
     int64_t most = number(options, "count", INT64_MAX);
-    unsigned grid = (unsigned)number(options, "grid", 1);
     uint64_t ranks = (uint64_t)number(options, "ranks", 2);
     prctl(PR_SET_TIMERSLACK, 1000);
     pthread_barrier_wait(&prepared);
@@ -109,7 +116,7 @@ static void *run(void *unused)
             CHECK(cuCtxSetCurrent(target->context));
         int64_t before = now();
         int length = (int)((phase ? (before - start) / phase : made / count) % length_count);
-        CHECK(launch(target, form, length, grid, ranks));
+        CHECK(launch(target, form, length, ranks));
         int64_t took = now() - before;
         if (took > longest)
             longest = took;
@@ -134,6 +141,7 @@ int main(int count, char **arguments)
 {
     (void)count;
     options = arguments;
+    fixed_grid = (unsigned)number(options, "grid", 0);
     for (char *at = (char *)option(options, "us", "1000"); *at && length_count < MOST;
          at += *at == ',')
         lengths[length_count++] = strtoull(at, &at, 10) * 1000;

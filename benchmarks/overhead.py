@@ -22,6 +22,7 @@ from benchmarks.rig import (
 )
 
 BATCHES = 150
+FEWEST_BATCHES, SECONDS = 10, 5  # a slow enforcer gets fewer batches
 
 
 @dataclass(frozen=True)
@@ -57,7 +58,10 @@ def added_time(clock: Child, bare: Child, enforced: Child) -> tuple[float, float
         child.prompt()
         return float(child.read()[0])
 
-    turns = [(batch(clock), batch(enforced) - batch(bare)) for _ in range(BATCHES)]
+    turns: list[tuple[float, float]] = []
+    deadline = time.monotonic() + SECONDS
+    while len(turns) < (BATCHES if time.monotonic() < deadline else FEWEST_BATCHES):
+        turns.append((batch(clock), batch(enforced) - batch(bare)))
     ratio = statistics.median(added / read for read, added in turns)
     return ratio, statistics.median(added for _, added in turns)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import os
 import platform
+import select
 import shlex
 import subprocess
 import tempfile
@@ -23,6 +24,7 @@ from hamipy.sim import Simulator
 
 HERE = Path(__file__).resolve().parent
 BUILT = HERE.parent / "build" / "benchmarks"
+PATIENCE = 60
 
 
 @dataclass(frozen=True)
@@ -73,6 +75,8 @@ class Child:
 
     def read(self) -> list[str]:
         assert self.process.stdout
+        if not select.select([self.process.stdout], [], [], PATIENCE)[0]:
+            raise ChildProcessError(f"no answer in {PATIENCE} s")
         if line := self.process.stdout.readline():
             return line.decode().split()
         raise ChildProcessError(f"it ended with status {self.process.wait()}")
@@ -83,7 +87,13 @@ class Child:
         self.process.stdin.flush()
 
     def finish(self) -> list[str]:
-        return self.process.communicate(timeout=30)[0].decode().split()
+        try:
+            output = self.process.communicate(timeout=PATIENCE)[0]
+        except subprocess.TimeoutExpired:
+            raise ChildProcessError(f"no answer in {PATIENCE} s") from None
+        if self.process.returncode:
+            raise ChildProcessError(f"it ended with status {self.process.returncode}")
+        return output.decode().split()
 
 
 class Rig:

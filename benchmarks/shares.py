@@ -53,7 +53,12 @@ def _worst_window(times: Sequence[float], busy: Sequence[float]) -> float:
 
 
 def run_loads(
-    load: Path, tenants: Sequence[Tenant], enforcer: Enforcer, seconds: float, **settings: Any
+    load: Path,
+    tenants: Sequence[Tenant],
+    enforcer: Enforcer,
+    seconds: float,
+    settle: float = 0,
+    **settings: Any,
 ) -> list[Outcome]:
     with machine(context_mib=32, **settings) as rig:
         groups = [
@@ -75,6 +80,9 @@ def run_loads(
         truths = [rig.sim.truth()]
         for child in rig.children:
             child.prompt()
+        if settle:
+            time.sleep(settle)
+            truths = [rig.sim.truth()]
         while truths[-1].now_ns - truths[0].now_ns < seconds * 1e9:
             time.sleep(0.05)
             truths.append(rig.sim.truth())
@@ -92,7 +100,7 @@ def run_loads(
             reports = [child.finish() for child in group]
             outcomes.append(
                 Outcome(
-                    shares=[100 * busy[-1] / times[-1] for busy in series],
+                    shares=[100 * (busy[-1] - busy[0]) / times[-1] for busy in series],
                     worst_window=max(_worst_window(times, busy) for busy in series),
                     longest_launch=max(int(report[-1]) for report in reports) / 1e9,
                     launches=sum(int(report[-2]) for report in reports),
