@@ -24,7 +24,7 @@ LOADS = {
 }
 PATHS = {
     "Ex": "form=ex",
-    "cooperative": "form=cooperative",
+    "cooperative": "form=cooperative grid=500",
     "graph": "form=graph us=10000",
     "_ptsz": "form=ptsz",
     "legacy stream": "streams=0",

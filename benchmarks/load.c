@@ -48,7 +48,8 @@ static CUgraphExec graph_of(CUfunction function, uint64_t ns)
     CHECK(cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING));
     CHECK(cuStreamBeginCapture_v2(stream, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL));
     for (int i = 0; i < 2; i++)
-        CHECK(cuLaunchKernel(function, blocks(ns), 1, 1, 1, 1, 1, 0, stream, (void *[]){&ns}, NULL));
+        CHECK(
+            cuLaunchKernel(function, blocks(ns), 1, 1, 1, 1, 1, 0, stream, (void *[]){&ns}, NULL));
     CHECK(cuStreamEndCapture(stream, &graph));
     CHECK(cuGraphInstantiateWithFlags(&executable, graph, 0));
     return executable;

@@ -34,12 +34,13 @@ class Outcome:
     """The part of a core used by threads that are not the program's own."""
 
 
-def _background_seconds(pid: int, own_threads: int) -> float:
-    """load.c starts its threads before its first CUDA call, so an enforcer's come after."""
-    tasks = sorted(Path(f"/proc/{pid}/task").iterdir(), key=lambda task: int(task.name))
-    return (
-        sum(int((task / "schedstat").read_text().split()[0]) for task in tasks[own_threads:]) / 1e9
-    )
+def _threads(pid: int) -> list[Path]:
+    return sorted(Path(f"/proc/{pid}/task").iterdir(), key=lambda task: int(task.name))
+
+
+def _background_seconds(pid: int, own: Sequence[Path]) -> float:
+    others = (task for task in _threads(pid) if task not in own)
+    return sum(int((task / "schedstat").read_text().split()[0]) for task in others) / 1e9
 
 
 def _worst_window(times: Sequence[float], busy: Sequence[float]) -> float:
@@ -76,7 +77,9 @@ def run_loads(
         ]
         for child in rig.children:
             child.read()
-        background = [_background_seconds(group[0].pid, 2) for group in groups]
+        # load.c starts its threads before its first CUDA call, so an enforcer's come after.
+        own = [task for group in groups for task in _threads(group[0].pid)[:2]]
+        background = [_background_seconds(group[0].pid, own) for group in groups]
         truths = [rig.sim.truth()]
         for child in rig.children:
             child.prompt()
@@ -89,7 +92,7 @@ def run_loads(
         times = [(truth.now_ns - truths[0].now_ns) / 1e9 for truth in truths]
         outcomes = []
         for group, before in zip(groups, background, strict=True):
-            used = _background_seconds(group[0].pid, 2) - before
+            used = _background_seconds(group[0].pid, own) - before
             series = [
                 [sum(t.process(c.pid).cards[card].busy_ns for c in group) / 1e9 for t in truths]
                 for card in range(len(truths[0].cards))
