@@ -92,7 +92,8 @@ def rows() -> Iterator[Row]:
     within_3 = partial(each_near, 3)
     for cap in (10, 30, 50, 80):
         for name, load in LOADS.items():
-            yield Row(f"alone, cap {cap}: {name}", single, [Tenant(cap, load)], alone, 6)
+            seconds = 7.8 if "phase" in load else 6  # two whole cycles of its lengths
+            yield Row(f"alone, cap {cap}: {name}", single, [Tenant(cap, load)], alone, seconds)
     for name, load in PATHS.items():
         yield Row(f"path, cap 30: {name}", single, [Tenant(30, f"{load} us=500")], alone)
     for name, load in SETTLED.items():
