@@ -130,7 +130,10 @@ static CUresult create_array(const char *name, const struct creation *call)
 #define SHAPE(given, depth, flags)                                                                 \
     (given) ? (CUDA_ARRAY3D_DESCRIPTOR){(given)->Width,  (given)->Height,      depth,              \
                                         (given)->Format, (given)->NumChannels, flags}              \
-            : (CUDA_ARRAY3D_DESCRIPTOR){0}
+            : (CUDA_ARRAY3D_DESCRIPTOR)                                                            \
+    {                                                                                              \
+        .Format = CU_AD_FORMAT_UNSIGNED_INT8                                                       \
+    }
 
 EXPORT CUresult cuArrayCreate_v2(CUarray *array, const CUDA_ARRAY_DESCRIPTOR *given)
 {

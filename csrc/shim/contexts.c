@@ -118,11 +118,13 @@ static __attribute__((noinline)) struct context *look_up(CUcontext handle)
     if (!context) {
         CUdevice device;
         struct card *card = CUDA(cuCtxGetDevice, &device) == CUDA_SUCCESS ? card_of(device) : NULL;
-        if (!card && shim.card_count != 1)
+        if (!card && shim.card_count == 1)
+            card = card_of(0);
+        if (!card)
             return NULL;
-        context = &(card ? card : shim.cards)->primary;
+        context = &card->primary;
         if (!LOAD(context->alive))
-            notice_primary(context->card);
+            notice_primary(card);
     }
     if (LOAD(context->alive)) {
         latest.handle = handle;

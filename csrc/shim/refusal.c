@@ -1,6 +1,9 @@
 /* The slow path of every allocation: make room, or refuse and leave evidence. */
 #include <errno.h>
+#include <fcntl.h>
 #include <stdio.h>
+#include <string.h>
+#include <unistd.h>
 
 #include "shim/memory.h"
 
@@ -19,13 +22,32 @@ void trim_caches(void)
     survey_all();
 }
 
+/* False, too, for a process that we cannot see. */
+static bool is_stopped(const struct slot *peer, const struct slot *self)
+{
+    char text[128];
+    if (LOAD(peer->pid_namespace) != LOAD(self->pid_namespace))
+        return false;
+    snprintf(text, sizeof text, "/proc/%d/stat", LOAD(peer->pid));
+    int fd = open(text, O_RDONLY | O_CLOEXEC);
+    if (fd < 0)
+        return false;
+    ssize_t length = read(fd, text, sizeof text - 1);
+    close(fd);
+    text[length > 0 ? length : 0] = '\0';
+    const char *name_end = strrchr(text, ')');
+    return name_end && (strncmp(name_end, ") T", 3) == 0 || strncmp(name_end, ") t", 3) == 0);
+}
+
 static bool peer_has_yet_to_trim(const struct slice *slice, int entry, uint32_t call)
 {
     for (int i = 0; i < slots_used(&slice->cache->ours); i++) {
         const struct slot *peer = &slice->cache->slots[i];
         const uint32_t *by_kind = peer->on[entry].by_kind;
         if (i != slice->slot && (int32_t)(call - LOAD(peer->trimmed)) > 0 &&
-            (LOAD(by_kind[HS_POOLS]) || LOAD(by_kind[HS_GRAPHS]) || LOAD(by_kind[HS_UNANNOUNCED])))
+            (LOAD(by_kind[HS_POOLS]) || LOAD(by_kind[HS_GRAPHS]) ||
+             LOAD(by_kind[HS_UNANNOUNCED])) &&
+            !is_stopped(peer, &slice->cache->slots[slice->slot]))
             return true;
     }
     return false;
@@ -42,7 +64,7 @@ static uint64_t peer_caches(const struct slice *slice, int entry)
 }
 
 /* Their watchers listen in the outermost slice, to which all of them belong. A trim, or a busy
- * host, is worth a long wait; a peer that is stopped costs that only once. */
+ * host, is worth a long wait; a peer that is frozen unseen costs that only once. */
 static void ask_peers_to_trim(const struct request *request)
 {
     PER_PROCESS static bool unanswered;

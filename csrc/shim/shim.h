@@ -55,8 +55,10 @@ extern struct shim {
     struct card *cards; /* by CUDA's ordinal */
 } shim;
 
+// NOLINTBEGIN(bugprone-macro-parentheses): the argument is the name that it declares
 #define EACH_CARD(card)                                                                            \
     for (struct card *card = shim.cards; card < shim.cards + shim.card_count; card++)
+// NOLINTEND(bugprone-macro-parentheses)
 
 static inline struct card *card_of(CUdevice device)
 {

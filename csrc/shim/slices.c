@@ -144,7 +144,7 @@ int slices_enter(struct slice *slice, int level, struct card *cards, int count)
 {
     struct card_list list;
     struct hs_error error;
-    int entries[COUNT(list.numbers)];
+    int entries[COUNT(list.numbers)] = {0};
     cards_of_nvml(&list);
     for (int i = 0; i < count; i++)
         position_in(&list, &cards[i]);
@@ -184,7 +184,7 @@ void slices_rejoin(void)
 {
     for (int level = 0; level < shim.slices.depth; level++) {
         struct slice *old = shim.slices.at[level];
-        struct card moved[HS_CARDS];
+        struct card moved[HS_CARDS] = {0};
         struct hs_error error;
         if (!slice_orphaned(old) || !folder_remains(old))
             continue;

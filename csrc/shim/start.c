@@ -14,7 +14,8 @@ extern char __stop_hamipy_process[] __attribute__((visibility("hidden")));
 
 void shim_forget(void)
 {
-    memset(__start_hamipy_process, 0, (size_t)(__stop_hamipy_process - __start_hamipy_process));
+    memset(__start_hamipy_process, 0,
+           (uintptr_t)__stop_hamipy_process - (uintptr_t)__start_hamipy_process);
     context_epoch++;
 }
 

@@ -55,7 +55,7 @@ struct source {
 #define OPERATOR_FILE "/etc/hamipy/limits"
 #define OPERATOR_FILE_MAX 65536
 
-void variable_name(enum variable variable, char *name, size_t size);
+void variable_name(int variable, char *name, size_t size);
 /* Take the variables whose names begin with `prefix`, which is dropped. */
 void source_from_environment(struct source *source, char **environment, const char *prefix);
 /* Pid 1's environment and /overrideEnv are best effort: what cannot be read sets nothing. */

@@ -30,7 +30,9 @@ static int above_standard_streams(int fd)
     if (fd < 0 || fd > STDERR_FILENO)
         return fd;
     int moved = fcntl(fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+    int failure = moved < 0 ? errno : 0;
     close(fd);
+    errno = failure;
     return moved;
 }
 
@@ -45,7 +47,7 @@ static int open_or_create(const char *path)
         }
         /* EACCES may be another user's creator that has yet to widen the mode. */
         if (fd >= 0 || try == OPEN_TRIES || (errno != EEXIST && errno != EACCES))
-            return above_standard_streams(fd);
+            return fd;
         hs_sleep(MS);
     }
 }
@@ -90,17 +92,13 @@ int slice_attach(struct slice *slice, const struct hs_config *config, struct hs_
     *slice = (struct slice){
         .config = *config, .slot = NO_SLOT, .guard = PTHREAD_MUTEX_INITIALIZER, .life_fd = -1};
     make_absolute(slice->config.cache);
-    slice->fd = open_or_create(slice->config.cache);
-    if (slice->fd < 0) {
-        hs_fail(error, "cannot open the cache file %s (%s): " CACHE_MEND, config->cache,
-                errno == ELOOP ? "it is a symbolic link" : strerror(errno));
-        errno = access(config->cache, F_OK) == 0 ? EIO : ENOENT;
-        return -1;
-    }
+    slice->fd = above_standard_streams(open_or_create(slice->config.cache));
+    if (slice->fd < 0)
+        return hs_fail(error, "cannot open the cache file %s (%s): " CACHE_MEND, config->cache,
+                       errno == ELOOP ? "it is a symbolic link" : strerror(errno));
     if (map_file(slice, error) == 0)
         return 0;
     close(slice->fd);
-    errno = EIO;
     return -1;
 }
 

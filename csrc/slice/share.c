@@ -6,7 +6,7 @@
 #define MEMORY_EVENTS 256.0
 #define LEAST_EVENTS 12.0
 #define LIGHTEST 4
-#define HEAVIEST (32 * WEIGHT_EVEN)
+#define HEAVIEST (UINT64_C(32) * WEIGHT_EVEN)
 
 void speed_note(struct speed *speed, uint32_t rivals, uint64_t busy, uint64_t launches)
 {

@@ -22,8 +22,7 @@ struct slice {
 
 /* ---- file.c */
 
-/* Map the cache file, creating, adopting or repairing it. On failure errno is ENOENT if there is
- * no such file and none can be made. */
+/* Map the cache file, creating, adopting or repairing it. */
 int slice_attach(struct slice *slice, const struct hs_config *config, struct hs_error *error);
 void slice_detach(struct slice *slice);
 /* In the child of a fork: drop the descriptors, which would keep the parent's locks alive. */

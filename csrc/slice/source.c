@@ -25,20 +25,20 @@ static const char *const names[VARIABLES] = {
     [VAR_DEPTH] = "HAMIPY_DEPTH",
 };
 
-void variable_name(enum variable variable, char *name, size_t size)
+void variable_name(int variable, char *name, size_t size)
 {
     int plain = variable < VAR_CORES ? VAR_MEMORY : VAR_CORES;
     if (names[variable])
         snprintf(name, size, "%s", names[variable]);
     else
-        snprintf(name, size, "%s_%d", names[plain], (int)variable - plain - 1);
+        snprintf(name, size, "%s_%d", names[plain], variable - plain - 1);
 }
 
 static int find_variable(struct text name)
 {
     for (int i = 0; i < VARIABLES; i++) {
-        size_t length = names[i] ? strlen(names[i]) : SIZE_MAX;
-        if (text_length(name) < length || memcmp(name.at, names[i], length) != 0)
+        size_t length = names[i] ? strlen(names[i]) : 0;
+        if (!length || text_length(name) < length || memcmp(name.at, names[i], length) != 0)
             continue;
         struct text rest = {name.at + length, name.end};
         int64_t number;
