@@ -53,19 +53,27 @@ def node(count: int, *options: str) -> Iterator[tuple[Any, list[Any]]]:
         yield stack.enter_context(Daemon(folder / "vgpu", *options, **sim.env)), files
 
 
+def _cpu_seconds(process: psutil.Process) -> float:
+    return sum(process.cpu_times()[:2])
+
+
 def scraping(*options: str) -> Iterator[Figure]:
     label = " ".join(["1,000 slices", *options])
     with node(1000, *options) as (daemon, _):
-        times = []
-        for _ in range(7):
-            time.sleep(1.5)  # past the reuse of the last page
-            start = time.perf_counter()
+        process = psutil.Process(daemon.process.pid)
+        times: list[float] = []
+        costs = []
+        for _ in range(5):
+            time.sleep(1.1 * max(times, default=2))  # a page is reused for as long as it took
+            start, before = time.perf_counter(), _cpu_seconds(process)
             page = get(f"{daemon.url}/metrics")
             times.append(time.perf_counter() - start)
+            costs.append(_cpu_seconds(process) - before)
             if page.count("\nhami_vgpu_memory_used_bytes{") != 1000:
                 sys.exit("the page lacks some slices")
         status = Path(f"/proc/{daemon.process.pid}/status").read_text()
     yield Figure(f"{label}: a scrape, median", statistics.median(times), "s", most=1)
+    yield Figure(f"{label}: CPU in that time", statistics.median(costs), "s", most=1)
     peak = int(status.partition("VmHWM:")[2].split()[0]) / 1024
     yield Figure(f"{label}: peak memory", peak, "MiB", most=150)
 
@@ -74,13 +82,13 @@ def steering(*options: str) -> Figure:
     with node(100, *options) as (daemon, files):
         process = psutil.Process(daemon.process.pid)
         time.sleep(3)  # new folders are looked at more often
-        before, start = sum(process.cpu_times()[:2]), time.monotonic()
+        before, start = _cpu_seconds(process), time.monotonic()
         get(f"{daemon.url}/metrics")
         while (now := time.monotonic()) < start + SCRAPE_EVERY:
             for file in files:
                 file.set_card(active_at=int(now * 1e9), throttled_at=int(now * 1e9))
             time.sleep(0.1)
-        share = 100 * (sum(process.cpu_times()[:2]) - before) / (now - start)
+        share = 100 * (_cpu_seconds(process) - before) / (now - start)
     return Figure(" ".join(["100 busy slices", *options]) + ": CPU", share, "% of a core", most=2)
 
 
