@@ -9,6 +9,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "compat/locks.h"
+
 #define HEADER_SIZE offsetof(struct sim_state, rules_claimed)
 #define MAGIC                                                                                      \
     (0x68616d6973696d00 + SIM_LAYOUT + (sizeof(struct sim_state) + sizeof(struct sim_card)) * 256)

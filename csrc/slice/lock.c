@@ -1,7 +1,7 @@
 /* The kernel drops these locks when their holder dies, in any pid namespace, zombie or not. */
 #include <errno.h>
-#include <fcntl.h>
 
+#include "compat/locks.h"
 #include "slice/slice.h"
 
 static struct flock one_byte(short type, size_t offset)
