@@ -19,7 +19,8 @@ void *new_memory(size_t size)
     if (size > 1024)
         return checked(calloc(1, size));
     void *memory = checked(malloc(size + !size));
-    explicit_bzero(memory, size);
+    __asm__ volatile("" : "+r"(memory)); /* or the compiler would make calloc of the two */
+    memset(memory, 0, size);
     return memory;
 }
 
