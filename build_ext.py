@@ -108,6 +108,7 @@ def build_shim(tools: Toolchain, folder: Path) -> None:
         "-Wl,-Bsymbolic",
         "-Wl,-z,nodelete",
         f"-Wl,--version-script,{CSRC}/shim/versions.map",
+        "-pthread",  # before glibc 2.28, pthread_atfork is linked in from its static part
     ]
     tools.library(folder / "libhamipy.so", inputs, *options)
 
