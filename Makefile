@@ -62,6 +62,11 @@ bench-coordinator: build
 bench-queues: build
 	$(BIN)/python -m benchmarks.queues
 
+.PHONY: dist
+dist: $(VENV)/.test
+	release/fetch
+	$(BIN)/python release/dist.py
+
 lint: lint-python lint-c
 
 lint-python: $(VENV)/.lint
