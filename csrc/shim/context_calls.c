@@ -13,6 +13,7 @@ struct birth {
 static bool birth_begin(struct birth *birth)
 {
     struct card *card = birth->request.card;
+    slices_rejoin(); /* before the first context there is no watcher to do it */
     uint64_t least = max64(LOAD(card_state(card, 0)->smallest_context), 1U << UNIT_SHIFT);
     birth->request.size = least;
     return measure_begin(&birth->measure, &birth->request, HS_CONTEXT, birth->request.size);

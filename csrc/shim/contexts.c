@@ -110,14 +110,25 @@ struct context *context_created(CUcontext handle)
     return context;
 }
 
+static struct card *card_of_current(CUcontext handle)
+{
+    CUdevice device;
+    if (CUDA(cuCtxGetDevice, &device) == CUDA_SUCCESS)
+        return card_of(device);
+    EACH_CARD (card) {
+        if (handle && handle == LOAD(card->primary.usable))
+            return card;
+    }
+    return NULL;
+}
+
 /* Any handle that cuCtxCreate did not give, a green context's too, is the primary context. */
 static __attribute__((noinline)) struct context *look_up(CUcontext handle)
 {
     uint64_t epoch = LOAD(context_epoch);
     struct context *context = context_created(handle);
     if (!context) {
-        CUdevice device;
-        struct card *card = CUDA(cuCtxGetDevice, &device) == CUDA_SUCCESS ? card_of(device) : NULL;
+        struct card *card = card_of_current(handle);
         if (!card && shim.card_count == 1)
             card = card_of(0);
         if (!card)

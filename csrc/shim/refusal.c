@@ -63,6 +63,12 @@ static uint64_t peer_caches(const struct slice *slice, int entry)
     return units << UNIT_SHIFT;
 }
 
+static void forget_the_dead(void)
+{
+    for (int level = 0; level < shim.slices.depth; level++)
+        slice_sweep(LOAD(shim.slices.at[level]));
+}
+
 /* Their watchers listen in the outermost slice, to which all of them belong. A trim, or a busy
  * host, is worth a long wait; a peer that is frozen unseen costs that only once. */
 static void ask_peers_to_trim(const struct request *request)
@@ -77,15 +83,16 @@ static void ask_peers_to_trim(const struct request *request)
     uint64_t deadline = hs_now() + (LOAD(unanswered) ? SHORT_PEER_WAIT : PEER_WAIT);
     hs_futex_wake(&slice->cache->ours.room_wanted);
     while (memory_room(request->card) < request->cost && peer_has_yet_to_trim(slice, entry, call) &&
-           hs_now() < deadline)
-        hs_sleep(200 * US);
+           hs_now() < deadline) {
+        hs_sleep(500 * US);
+        forget_the_dead(); /* who will never answer */
+    }
     STORE(unanswered, hs_now() >= deadline);
 }
 
 static bool make_room(const struct request *request)
 {
-    for (int level = 0; level < shim.slices.depth; level++)
-        slice_sweep(LOAD(shim.slices.at[level]));
+    forget_the_dead();
     if (memory_room(request->card) < request->cost)
         trim_caches();
     if (memory_room(request->card) < request->cost)

@@ -182,6 +182,9 @@ static void carry_limits(const struct slice *old, struct slice *new, int level,
 
 void slices_rejoin(void)
 {
+    PER_PROCESS static pthread_mutex_t rejoining;
+    int saved = errno;
+    pthread_mutex_lock(&rejoining);
     for (int level = 0; level < shim.slices.depth; level++) {
         struct slice *old = shim.slices.at[level];
         struct card moved[HS_CARDS] = {0};
@@ -204,4 +207,6 @@ void slices_rejoin(void)
         log_line(LOG_WARNING, "the cache file %s was deleted while in use, and has been made again",
                  old->config.cache);
     }
+    pthread_mutex_unlock(&rejoining);
+    errno = saved;
 }

@@ -40,7 +40,11 @@ __attribute__((destructor)) static void leave_slices(void)
 {
     if (LOAD(shim.state) != SHIM_ACTIVE)
         return;
-    books_lock();
+    /* A signal handler that calls exit may have interrupted the lock's holder. The next sweep then
+     * does this for us. */
+    for (uint64_t deadline = hs_now() + 100 * MS; SWAP(gate.locked, 1); hs_sleep(20 * US))
+        if (hs_now() > deadline)
+            return;
     for (int level = 0; level < shim.slices.depth; level++)
         slice_leave(shim.slices.at[level]);
     books_unlock();

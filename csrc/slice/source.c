@@ -177,6 +177,11 @@ int source_from_operator(struct source *source, const char *root, struct hs_erro
     int failure = load(source, root, OPERATOR_FILE, OPERATOR_FILE_MAX, &content);
     if (failure == ENOENT || failure == ENOTDIR)
         return 0;
+    if (failure == EMFILE || failure == ENFILE) /* whether or not there is such a file */
+        return hs_fail(error,
+                       "cannot look for this process's limits (%s): free some descriptors, "
+                       "or raise ulimit -n",
+                       strerror(failure));
     if (failure || !content.at)
         return hs_fail(error,
                        "cannot read " OPERATOR_FILE " (%s): make it a file of at most 64 KiB that "
