@@ -66,6 +66,14 @@ bench-queues: build
 dist: $(VENV)/.test
 	release/fetch
 	$(BIN)/python release/dist.py
+# The long forms of tests/faults; docs/faults.md.
+.PHONY: soak breaks
+soak: build
+	$(BIN)/python -m tests.faults.soak $(ARGS)
+	SOAK=1 TEST_EVERYTHING=1 $(BIN)/python -m pytest tests/faults
+
+breaks: build
+	$(BIN)/python -m tests.faults.breaks $(ARGS)
 
 lint: lint-python lint-c
 

@@ -1,0 +1,58 @@
+"""The library under ASan with UBSan, and under TSan."""
+
+import os
+
+import pytest
+
+from tests.faults import variant
+from tests.faults.storm import new_board, tenant_program
+from tests.support.tools import slow
+
+pytestmark = [slow, pytest.mark.timeout(900)]
+SUITES = ("arrays", "cache_file", "cards", "evidence", "graphs", "paths", "pools", "views", "vmm")
+
+
+class Sanitized:
+    def __init__(self, folder, sanitizers):
+        self.folder, self.flag = folder, f"-fsanitize={sanitizers}"
+        self.library = variant.build(folder, f"-O1 {self.flag}")
+        log = f"log_path={folder}/report"
+        self.variables = {
+            # The library keeps its records until the process ends, and comes before the runtime.
+            "ASAN_OPTIONS": f"{log}:detect_leaks=0:verify_asan_link_order=0",
+            "UBSAN_OPTIONS": f"{log}:halt_on_error=1:print_stacktrace=1",
+            "TSAN_OPTIONS": f"{log}:die_after_fork=0:atexit_sleep_ms=0",
+        }
+
+    def reports(self):
+        return "".join(path.read_text() for path in self.folder.glob("report.*"))
+
+
+@pytest.fixture(scope="module", params=["address,undefined", "thread"])
+def sanitized(request, tmp_path_factory):
+    return Sanitized(tmp_path_factory.mktemp("sanitized"), request.param)
+
+
+@pytest.mark.parametrize("cores", [None, 30])
+def test_threads_that_allocate_launch_and_make_contexts(lab, sanitized, cores):
+    lab.machine(context_mib=2)
+    pod = lab.pod("200m", cores=cores, library=sanitized.library, **sanitized.variables)
+    board, rows = new_board(lab)
+    result = pod.run(
+        tenant_program(sanitized.flag, "-g"), board, "0", "1", "threads", kernel_us=200
+    )
+    assert not sanitized.reports(), sanitized.reports()
+    assert result.returncode == 0, result.stderr
+    assert rows[0].rounds >= 4000
+
+
+def test_the_librarys_suites(sanitized):
+    suites = SUITES if os.environ.get("SOAK") else ("graphs", "vmm")
+    result = variant.run_tests(
+        sanitized.library,
+        *(f"tests/shim/test_{name}.py" for name in suites),
+        CC=f"{os.environ.get('CC', 'cc')} {sanitized.flag}",
+        **sanitized.variables,
+    )
+    assert not sanitized.reports(), sanitized.reports()
+    assert result.returncode == 0, result.stdout
