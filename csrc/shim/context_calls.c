@@ -26,7 +26,7 @@ static bool birth_charge(struct birth *birth, struct context *context, CUcontext
     bool fits = measure_charge(&birth->measure, &birth->request, context_estimate(card));
     birth->request.size = birth->request.cost;
     if (fits) {
-        context->usable = handle ? handle : context->handle;
+        STORE(context->usable, handle ? handle : context->handle);
         context_began(context, birth->measure.charged);
     }
     return fits;

@@ -69,7 +69,8 @@ void context_ended(struct context *context)
     pointers_release_context(context);
     arrays_release_context(context);
     memory_refund(context->card, HS_CONTEXT, context->charge);
-    context->handle = context->usable = NULL;
+    context->handle = NULL;
+    STORE(context->usable, NULL);
     STORE(context->alive, false);
     books_unlock();
     context->card->contexts--;

@@ -47,7 +47,7 @@ static __attribute__((noinline)) void undo(const struct allocation *call, CUstre
 /* The least by which the pool must grow. */
 static inline uint64_t least_growth(const struct pool *pool, uint64_t size)
 {
-    uint64_t short_by = excess(size, excess(pool->reserved, pool->live));
+    uint64_t short_by = excess(size, excess(pool->reserved, LOAD(pool->live)));
     return round_up(short_by, UNLIKELY(pool->exportable) ? USUAL_GROWTH : pool->card->page);
 }
 
@@ -97,7 +97,7 @@ static inline CUresult attempt(const struct allocation *call, CUstream stream, s
             pool_resized(pool, size);
         }
         if (allocated && LIKELY(pointer_record(&pointer)))
-            pool->live += call->size;
+            STORE(pool->live, pool->live + call->size);
         else if (allocated)
             result = CUDA_ERROR_OUT_OF_MEMORY;
     }

@@ -66,7 +66,7 @@ void pool_resized(struct pool *pool, uint64_t reserved)
 
 void pool_release(struct pool *pool, uint64_t size)
 {
-    pool->live -= size;
+    STORE(pool->live, pool->live - size);
     if (UNLIKELY(!LOAD(pool->handle))) /* only NVML can tell what a destroyed pool gives back */
         STORE(pool->card->awaits_synchronize, true);
 }

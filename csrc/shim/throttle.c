@@ -62,7 +62,8 @@ static uint64_t slice_time_per_launch(const struct hold *hold)
     const struct lane *lane = hold->lane;
     const struct fence_mark *older = &lane->marks[!lane->newest];
     uint64_t busy = LOAD(card_state(hold->card, shim.slices.depth - 1)->busy_ns);
-    return excess(busy, older->slice_busy) / max64(excess(lane->launches, older->finished), 1);
+    return excess(busy, older->slice_busy) /
+           max64(excess(LOAD(lane->launches), older->finished), 1);
 }
 
 static bool is_overdue(const struct hold *hold, uint32_t cap, const struct siblings *siblings)
@@ -133,7 +134,7 @@ static bool wait_for_turn(struct hold *hold)
 static struct fence_mark mark_now(const struct hold *hold, uint64_t finished)
 {
     const struct card_state *outermost = card_state(hold->card, shim.slices.depth - 1);
-    return (struct fence_mark){hold->lane->launches, finished, hold->lane->busy_ns,
+    return (struct fence_mark){LOAD(hold->lane->launches), finished, hold->lane->busy_ns,
                                LOAD(outermost->busy_ns)};
 }
 
@@ -175,7 +176,7 @@ static bool pass_fence(struct hold *hold, uint32_t cap)
     struct lane *lane = hold->lane;
     int last = lane->newest;
     if (!lane->fenced[0] && !lane->fenced[1])
-        lane->marks[0] = lane->marks[1] = mark_now(hold, lane->launches);
+        lane->marks[0] = lane->marks[1] = mark_now(hold, LOAD(lane->launches));
     hold->fence = lane->fenced[last] ? lane->fences[last] : NULL;
     lane->fenced[!last] = lane_record(lane, &lane->fences[!last]);
     meter.failed |= !lane->fenced[!last];
@@ -185,7 +186,7 @@ static bool pass_fence(struct hold *hold, uint32_t cap)
         return false;
     uint64_t finished = lane->marks[last].launches;
     if (!lane->busy && hold->state->sampled_at > hold->began)
-        finished = lane->launches;
+        finished = LOAD(lane->launches);
     else if (!fence_has_passed(hold)) /* the hold was overdue */
         finished = lane->marks[last].finished;
     struct fence_mark mark = mark_now(hold, finished);
@@ -200,12 +201,12 @@ static void open_lane(struct launch *launch, struct hold *hold)
 {
     struct lane *lane = hold->lane;
     uint32_t cap = meter_cap(hold->card, hold->now);
-    bool due = lane->launches >= lane->window_ends || debt_of(hold) > 0;
+    bool due = LOAD(lane->launches) >= lane->window_ends || debt_of(hold) > 0;
     if (cap && due && !pass_fence(hold, cap))
         return;
     STORE(meter.program_cpu, sched_getcpu() + 1);
     sampler_watch(lane, hold->now);
-    __atomic_store_n(&lane->launches, lane->launches + 1, __ATOMIC_RELAXED);
+    __atomic_store_n(&lane->launches, LOAD(lane->launches) + 1, __ATOMIC_RELAXED);
     launch->by_hand = cap && meter.failed;
     lane->tailed &= lane_needs_tail(lane, cap);
     if (launch->by_hand || lane_needs_tail(lane, cap)) {

@@ -37,8 +37,8 @@
   only: outer_limit
 - name: swap a device
   file: shim/contexts.c
-  old: "&(card ? card : shim.cards)->primary"
-  new: "&shim.cards->primary"
+  old: "context = &card->primary;"
+  new: "context = &shim.cards->primary;"
   tests: shim/test_paths.py
   only: own_card
 - name: take a card's ordinal for its number

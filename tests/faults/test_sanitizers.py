@@ -9,13 +9,15 @@ from tests.faults.storm import new_board, tenant_program
 from tests.support.tools import slow
 
 pytestmark = [slow, pytest.mark.timeout(900)]
+# What TSan finds depends on the scheduler, so it is no gate for CI.
+long = pytest.mark.skipif(not os.environ.get("SOAK"), reason="make soak runs it")
 SUITES = ("arrays", "cache_file", "cards", "evidence", "graphs", "paths", "pools", "views", "vmm")
 
 
 class Sanitized:
     def __init__(self, folder, sanitizers):
         self.folder, self.flag = folder, f"-fsanitize={sanitizers}"
-        self.library = variant.build(folder, f"-O1 {self.flag}")
+        self.library = variant.build(folder, f"-O0 -g1 {self.flag}")
         log = f"log_path={folder}/report"
         self.variables = {
             # The library keeps its records until the process ends, and comes before the runtime.
@@ -28,7 +30,7 @@ class Sanitized:
         return "".join(path.read_text() for path in self.folder.glob("report.*"))
 
 
-@pytest.fixture(scope="module", params=["address,undefined", "thread"])
+@pytest.fixture(scope="module", params=["address,undefined", pytest.param("thread", marks=long)])
 def sanitized(request, tmp_path_factory):
     return Sanitized(tmp_path_factory.mktemp("sanitized"), request.param)
 
