@@ -33,7 +33,7 @@
   file: shim/books.c
   old: "while (level-- > 0)"
   new: "while (0)"
-  tests: shim/test_processes.py
+  tests: shim/test_nesting.py
   only: outer_limit
 - name: swap a device
   file: shim/contexts.c
@@ -63,7 +63,7 @@
   file: slice/member.c
   old: "madvise(page, 1, MADV_DONTFORK) == 0"
   new: "true"
-  tests: shim/test_processes.py
+  tests: shim/test_fork.py
   only: dead_parents
 - name: let a newcomer raise the limit
   file: slice/terms.c
