@@ -66,6 +66,7 @@ bench-queues: build
 dist: $(VENV)/.test
 	release/fetch
 	$(BIN)/python release/dist.py
+
 # The long forms of tests/faults; docs/faults.md.
 .PHONY: soak breaks
 soak: build

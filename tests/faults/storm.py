@@ -76,7 +76,11 @@ class Storm:
     def _stop(self, row):
         os.kill(self.tenants[row].pid, signal.SIGSTOP)
         flags = os.WSTOPPED | os.WEXITED | os.WNOWAIT
-        assert os.waitid(os.P_PID, self.tenants[row].pid, flags).si_code == os.CLD_STOPPED, (self.kills, self.tenants[row].poll(), self._faults())
+        assert os.waitid(os.P_PID, self.tenants[row].pid, flags).si_code == os.CLD_STOPPED, (
+            self.kills,
+            self.tenants[row].poll(),
+            self._faults(),
+        )
         self.stopped.add(row)
 
     def _resume(self, row):

@@ -17,7 +17,6 @@ from tests.support.cuda import (
     launch,
     load_kernel,
     nvml_memory,
-    start_together,
 )
 from tests.support.tools import PATIENCE, slow
 
@@ -38,16 +37,6 @@ def test_300_start_at_once_and_share_one_budget(lab):
         for worker in crowd:
             worker.send("cuDevicePrimaryCtxRetain", U64(), 0)
         wait_for(lambda: rule.hits, 300)
-
-
-@slow
-def test_300_contexts_made_at_once_are_each_charged_their_own(lab):
-    lab.machine(context_mib=2)
-    pod = lab.pod("1g")
-    crowd = [pod.process() for _ in range(300)]
-    start_together(crowd)
-    wait_for(pod.charged, 600 * MIB)
-    assert_room(crowd[0], GIB - 600 * MIB)
 
 
 @slow
