@@ -102,8 +102,9 @@ def test_pip_takes_the_wheel_and_its_library_holds_a_limit(lab):
     subprocess.run([sys.executable, *install, "--target", site, wheel(HOST)], check=True)
     driver = site / "hamipy/lib/sim"
     pod = lab.pod("1g", library=DIST / f"libhamipy-{HOST}.so", LD_LIBRARY_PATH=driver)
-    assert_room(worker := pod.worker(), GIB - CONTEXT)
+    worker = pod.worker()
     assert worker.output() == ""
+    assert_room(worker, GIB - CONTEXT)
     program = "import hamipy._native as n, hamipy.cli; print(n.__file__); hamipy.cli.main()"
     shown = pod.run(sys.executable, "-c", f"import os; os.chdir({str(site)!r}); {program}", "smi")
     assert shown.stdout.startswith(str(site)), shown.stderr
