@@ -18,6 +18,16 @@ bool managed_is_unlisted(void)
     return LOAD(managed_listed) != LISTED_YES;
 }
 
+void managed_changed(struct card *card, uint64_t more, uint64_t less)
+{
+    if (managed_is_unlisted()) {
+        card->managed = excess(card->managed + more, less);
+    } else {
+        card->listed = excess(card->listed + more, less);
+        card->absent = min64(card->absent + more, card->listed);
+    }
+}
+
 static ALWAYS_INLINE CUresult call_driver(const struct allocation *call, struct pointer *got)
 {
     CUresult result;
@@ -68,8 +78,7 @@ static ALWAYS_INLINE CUresult enter(const struct pointer *pointer, struct reques
         return OVER_LIMIT;
     }
     if (pointer->type == POINTER_MANAGED)
-        *(managed_is_unlisted() ? &request->card->managed : &request->card->absent) +=
-            request->cost;
+        managed_changed(request->card, request->cost, 0);
     pointer_record(pointer);
     return CUDA_SUCCESS;
 }
@@ -169,8 +178,9 @@ static void conclude(bool listed)
     books_lock();
     STORE(managed_listed, listed ? LISTED_YES : LISTED_NO);
     EACH_CARD (card) {
-        card->absent += listed ? card->managed : 0;
-        card->managed = listed ? 0 : card->managed;
+        uint64_t bytes = card->managed;
+        card->managed = 0;
+        managed_changed(card, bytes, 0);
     }
     books_unlock();
 }

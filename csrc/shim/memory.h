@@ -117,6 +117,8 @@ void pointers_release_context(const struct context *context);
 
 /* Whether NVML's per-process figure leaves managed memory out, as far as is known. */
 bool managed_is_unlisted(void);
+/* Note how much of the charge is managed memory. Hold the books' lock. */
+void managed_changed(struct card *card, uint64_t more, uint64_t less);
 
 /* ---- arrays.c */
 

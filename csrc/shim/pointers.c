@@ -99,8 +99,8 @@ void pointer_release(const struct pointer *pointer, bool doubt)
     struct card *card = ((struct context *)pointer->owner)->card;
     uint64_t freed = pages_remove(pointer);
     bool unlisted = pointer->type == POINTER_MANAGED && managed_is_unlisted();
-    if (unlisted)
-        card->managed = excess(card->managed, freed);
+    if (pointer->type == POINTER_MANAGED)
+        managed_changed(card, 0, freed);
     if (UNLIKELY(doubt) && !unlisted)
         memory_doubt(card, HS_ALLOCATIONS, freed);
     else

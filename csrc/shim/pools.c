@@ -57,10 +57,9 @@ bool pools_nudge(void)
 
 void pool_resized(struct pool *pool, uint64_t reserved)
 {
-    if (pool->managed && managed_is_unlisted())
-        pool->card->managed = excess(pool->card->managed + reserved, pool->reserved);
-    else if (pool->managed)
-        pool->card->absent += excess(reserved, pool->reserved);
+    if (pool->managed)
+        managed_changed(pool->card, excess(reserved, pool->reserved),
+                        excess(pool->reserved, reserved));
     pool->reserved = reserved;
 }
 

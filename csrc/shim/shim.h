@@ -29,6 +29,7 @@ struct card {
     /* Under the books' lock. */
     uint64_t charged[HS_KINDS];
     uint64_t managed;        /* charged, but not part of NVML's figure */
+    uint64_t listed;         /* managed memory that NVML counts once it is on the card */
     uint64_t absent;         /* managed, where NVML does list it, and perhaps not on the card yet */
     uint64_t doubted;        /* see memory_doubt */
     bool awaits_synchronize; /* to release a plain pointer that was freed in a stream */

@@ -7,6 +7,7 @@ import stat
 import subprocess
 import sys
 
+import psutil
 import pytest
 
 from hamipy.queues.model import QueueError
@@ -22,10 +23,20 @@ def family(site):
     """The supervisor, the keeper and the worker of the one running pod."""
 
     def workers():
-        return [p for p in site.processes() if p.cmdline() in (["sleep", "600"], ["sleep", "601"])]
+        sleeps = (["sleep", "600"], ["sleep", "601"])
+        try:
+            return [process for process in site.processes() if process.cmdline() in sleeps]
+        except psutil.NoSuchProcess:  # one of those that start the pod has just ended
+            return []
 
-    wait_for(lambda: len(workers()), 2)
-    (worker,) = (process for process in workers() if process.cmdline()[1] == "600")
+    found = []
+
+    def count():
+        found[:] = workers()
+        return len(found)
+
+    wait_for(count, 2)
+    (worker,) = (process for process in found if process.cmdline()[1] == "600")
     return worker.parent().parent(), worker.parent(), worker
 
 

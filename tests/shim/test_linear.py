@@ -200,3 +200,16 @@ def test_bookkeeping_is_under_128_bytes_an_allocation(lab):
 
     count = 100000
     assert growth(lab.pod("1g").worker(), count) - growth(lab.bare().worker(), count) < 128 * count
+
+
+@pytest.mark.parametrize("eager", [False, True])
+def test_managed_memory_that_nvml_lists_hides_no_unloaded_module(lab, eager):
+    pod = lab.pod("2g")
+    worker = pod.worker(nvml_counts_managed=True, managed_eager=eager, module_mib=10)
+    before = pod.charged()
+    module = worker.cuModuleLoadData(U64, ".version 8.0 .entry work() {}")
+    pointer = worker.cuMemAllocManaged(U64, 20 * MIB, 1)
+    worker.cuModuleUnload(module)
+    worker.cuMemFree_v2(pointer)
+    worker.cuMemGetInfo_v2(U64, U64)
+    assert pod.charged() == before

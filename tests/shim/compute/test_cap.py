@@ -19,7 +19,7 @@ def throttled(pod, card=0):
         "form=plain",
         "form=plain wait=1",
         "form=ex",
-        "form=cooperative",
+        "form=cooperative grid=500",
         "form=graph",
         "form=ptsz",
         "streams=0",
