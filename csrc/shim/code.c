@@ -49,7 +49,6 @@ EXPORT CUresult cuModuleUnload(CUmodule module)
 {
     UNLESS_ACTIVE(cuModuleUnload, module);
     survey_all(); /* so that the fall is not netted against a rise that came before */
-    survey_all(); /* or the fall could be taken for managed memory that has yet to arrive */
     CUresult result = real.cuModuleUnload(module);
     survey_all();
     return result;

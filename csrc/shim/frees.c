@@ -41,6 +41,9 @@ static ALWAYS_INLINE CUresult release(enum free_form form, CUdeviceptr address, 
     else if (known)
         pointer_record(&pointer);
     books_leave();
+    /* While it was expected to arrive, it may have hidden unannounced memory that has gone. */
+    if (UNLIKELY(known && pointer.type == POINTER_MANAGED) && !managed_is_unlisted())
+        survey(((struct context *)pointer.owner)->card);
     if (!known || result != CUDA_SUCCESS || (form < FREE_ASYNC && pointer.type != POINTER_POOLED))
         return result;
     STORE(frees_pending, true);

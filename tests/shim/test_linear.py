@@ -202,14 +202,13 @@ def test_bookkeeping_is_under_128_bytes_an_allocation(lab):
     assert growth(lab.pod("1g").worker(), count) - growth(lab.bare().worker(), count) < 128 * count
 
 
-@pytest.mark.parametrize("eager", [False, True])
-def test_managed_memory_that_nvml_lists_hides_no_unloaded_module(lab, eager):
+def test_freed_managed_memory_hides_no_unannounced_memory_that_has_gone(lab):
     pod = lab.pod("2g")
-    worker = pod.worker(nvml_counts_managed=True, managed_eager=eager, module_mib=10)
+    worker = pod.worker(nvml_counts_managed=True, managed_eager=True)
     before = pod.charged()
-    module = worker.cuModuleLoadData(U64, ".version 8.0 .entry work() {}")
-    pointer = worker.cuMemAllocManaged(U64, 20 * MIB, 1)
-    worker.cuModuleUnload(module)
-    worker.cuMemFree_v2(pointer)
+    with lab.sim.add_graphics(10, pid=worker.pid):
+        worker.cuMemGetInfo_v2(U64, U64)
+        pointer = worker.cuMemAllocManaged(U64, 20 * MIB, 1)
     worker.cuMemGetInfo_v2(U64, U64)
+    worker.cuMemFree_v2(pointer)
     assert pod.charged() == before
