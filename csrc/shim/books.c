@@ -72,7 +72,9 @@ void memory_move(int level, struct slice *slice, const struct card *moved)
     books_lock();
     STORE(shim.slices.at[level], slice);
     EACH_CARD (card) {
-        card->entry[level] = moved[card->device].entry[level];
+        /* Views read it with no lock. It differs only if the new file has other cards. */
+        if (card->entry[level] != moved[card->device].entry[level])
+            STORE(card->entry[level], moved[card->device].entry[level]);
         for (int kind = 0; kind < HS_KINDS; kind++)
             ledger_force(slice, card->entry[level], kind, card->charged[kind]);
     }
