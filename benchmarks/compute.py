@@ -39,6 +39,10 @@ SETTLED = {
     "1 ms, 50,000 blocks": "us=1000",
     "20 ms, 1,000,000 blocks": "us=20000",
 }
+STRANGERS = {
+    "a hog": ("us=1000", HOG),
+    "100 µs bursts": ("us=1000", "us=100 wait=1"),
+}
 LIGHT = {
     "2 ms, then 8 on the host": "us=2000 wait=1 gap=8000",
     "100 µs, then 400 on the host": "us=100 wait=1 gap=400",
@@ -70,7 +74,9 @@ def each_near(points: float, tenants: list[Tenant], outcomes: list[Outcome]) -> 
 
 
 def not_over(tenants: list[Tenant], outcomes: list[Outcome]) -> str:
-    return judged(f"{outcomes[0].shares[0]:.1f}", outcomes[0].shares[0] <= (tenants[0].cap or 0))
+    cap, got = tenants[0].cap or 0, outcomes[0]
+    text = f"{got.shares[0]:.1f}; window {got.worst_window:.0f}"
+    return judged(text, got.shares[0] <= cap and got.worst_window <= cap + 10)
 
 
 def progress(seconds: float, tenants: list[Tenant], outcomes: list[Outcome]) -> str:
@@ -113,8 +119,11 @@ def rows() -> Iterator[Row]:
         for name, tenants in company.items():
             settings = {"turn_us": turn * 1000}
             yield Row(f"turns of {turn} ms: {name}", "±3", tenants, within_3, 8, settings)
-    stranger = [Tenant(30, "us=1000"), Tenant(None, HOG)]
-    yield Row("30 beside a hog without the library", "never over", stranger, not_over)
+    for name, (ours, theirs) in STRANGERS.items():
+        pair = [Tenant(30, ours), Tenant(None, theirs)]
+        name = f"no library next door: {name}"
+        yield Row(f"{name}, at first", "never over", pair, not_over)
+        yield Row(f"{name}, second minute", "never over", pair, not_over, 60, {"settle": 60})
     long_kernels = [Tenant(30, "us=500000")]
     yield Row("cap 30: 500 ms kernels", "±3", long_kernels, within_3, 30)
     for cap in (20, 40):
@@ -123,13 +132,14 @@ def rows() -> Iterator[Row]:
         yield Row(f"two ranks, cap {cap}: two processes", "progress", ranks, judge)
         ranks = [Tenant(cap, "form=meet us=1000 cards=2")]
         yield Row(f"two ranks, cap {cap}: one thread", "progress", ranks, judge, 5, two_cards)
+    settled = {"settle": 2}
     for cap in (0, 30):
         tiny = [Tenant(cap, "us=4")]
         yield Row(f"extra driver calls a launch, cap {cap}", "0.05", tiny, extra_calls, 3)
         busy = partial(background, 0.02)
-        yield Row(f"background CPU, cap {cap}", "2%", [Tenant(cap, "us=1000")], busy, 3)
+        yield Row(f"background CPU, cap {cap}", "2%", [Tenant(cap, "us=1000")], busy, 8, settled)
     idle = [Tenant(30, "count=1")]
-    yield Row("background CPU, idle", "next to none", idle, partial(background, 0.002), 10)
+    yield Row("background CPU, idle", "next to none", idle, partial(background, 0.002), 8, settled)
 
 
 def throughput_lost(load: Path, options: str, enforcer: Enforcer) -> str:

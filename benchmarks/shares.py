@@ -85,6 +85,7 @@ def run_loads(
             child.prompt()
         if settle:
             time.sleep(settle)
+            background = [_background_seconds(group[0].pid, own) for group in groups]
             truths = [rig.sim.truth()]
         while truths[-1].now_ns - truths[0].now_ns < seconds * 1e9:
             time.sleep(0.05)

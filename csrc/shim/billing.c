@@ -82,25 +82,33 @@ struct siblings meter_siblings(const struct card *card, uint64_t now)
     return siblings;
 }
 
+/* The time up to which the card's work has been billed. */
+static uint64_t billed_until(const struct card *card, uint64_t now)
+{
+    uint64_t sampled_at = LOAD(meter.cards[card->device].sampled_at);
+    return excess(now, sampled_at) < WATCH_PERIOD / 2 ? sampled_at : now;
+}
+
 /* Over the watcher's latest two periods. */
 void meter_publish(void)
 {
-    PER_PROCESS static uint64_t times[2];
-    PER_PROCESS static uint64_t busy[HS_CARDS][2];
+    PER_PROCESS static struct tally {
+        uint64_t at, busy;
+    } tallies[HS_CARDS][2];
     uint64_t now = hs_now();
-    uint64_t since = times[0] ? times[0] : now - (times[1] ? 2 : 1) * WATCH_PERIOD;
     EACH_CARD (card) {
-        uint64_t *past = busy[card->device];
-        uint64_t total = LOAD(own_slot(0)->on[card->entry[0]].busy_ns);
-        uint64_t percent = (excess(total, past[0]) * 100 + (now - since) / 2) / (now - since);
+        struct tally *past = tallies[card->device];
+        struct tally latest = {billed_until(card, now),
+                               LOAD(own_slot(0)->on[card->entry[0]].busy_ns)};
+        uint64_t span =
+            past[0].at ? max64(latest.at - past[0].at, 1) : (past[1].at ? 2 : 1) * WATCH_PERIOD;
+        uint64_t percent = (excess(latest.busy, past[0].busy) * 100 + span / 2) / span;
         past[0] = past[1];
-        past[1] = total;
+        past[1] = latest;
         for (int level = 0; level < shim.slices.depth; level++) {
             const struct slice *slice = LOAD(shim.slices.at[level]);
             STORE(slice->cache->mirrors[slice->slot].utilization[card->entry[level]].sm,
                   min64(percent, 100));
         }
     }
-    times[0] = times[1];
-    times[1] = now;
 }

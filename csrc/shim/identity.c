@@ -24,15 +24,21 @@ static void listing_free(struct listing *listing)
     listing->count = 0;
 }
 
+static void listing_make_room(struct listing *listing, unsigned int expected)
+{
+    bool few = expected < COUNT(listing->few);
+    listing->count = few ? COUNT(listing->few) : expected + 64; /* the list may grow meanwhile */
+    listing->entries = few ? listing->few : calloc(listing->count, sizeof *listing->entries);
+}
+
 /* _v2, because some drivers' _v3 has entries of another size. */
-static bool listing_take(struct listing *listing, const struct card *card, bool graphics)
+static bool listing_take(struct listing *listing, struct card *card, bool graphics)
 {
     __auto_type list = graphics ? real.nvmlDeviceGetGraphicsRunningProcesses_v2
                                 : real.nvmlDeviceGetComputeRunningProcesses_v2;
     nvmlReturn_t result = NVML_ERROR_NOT_SUPPORTED;
     nvmlDevice_t device = card->nvml;
-    listing->entries = listing->few;
-    listing->count = COUNT(listing->few);
+    listing_make_room(listing, graphics ? 0 : LOAD(card->crowd));
     inside_nvml++;
     for (int try = 0; list && card->nvml && listing->entries && try < 4; try++) {
         result = list(device, &listing->count, listing->entries);
@@ -42,14 +48,15 @@ static bool listing_take(struct listing *listing, const struct card *card, bool 
             continue;
         if (result != NVML_ERROR_INSUFFICIENT_SIZE || listing->count > MOST_LISTED)
             break;
-        unsigned int wanted = listing->count + 64; /* the list may grow meanwhile */
+        unsigned int needed = listing->count;
         listing_free(listing);
-        listing->entries = calloc(wanted, sizeof *listing->entries);
-        listing->count = wanted;
+        listing_make_room(listing, needed);
     }
     inside_nvml--;
     if (result != NVML_SUCCESS)
         listing_free(listing);
+    else if (!graphics)
+        STORE(card->crowd, listing->count);
     return result == NVML_SUCCESS;
 }
 
@@ -62,7 +69,12 @@ static uint64_t listed_bytes(const struct listing *listing, unsigned int pid)
     return 0;
 }
 
-bool identity_read(const struct card *card, uint64_t *bytes)
+unsigned int identity_pid(void)
+{
+    return LOAD(own_pid);
+}
+
+bool identity_read(struct card *card, uint64_t *bytes)
 {
     struct listing listing;
     if (!LOAD(own_pid) || !listing_take(&listing, card, false))
@@ -77,7 +89,7 @@ bool identity_read(const struct card *card, uint64_t *bytes)
 }
 
 /* Zero the pid of each candidate that does not follow an allocation of `size`. */
-static bool run_round(const struct card *card, struct listing *candidates, uint64_t size)
+static bool run_round(struct card *card, struct listing *candidates, uint64_t size)
 {
     struct listing seen[3] = {0};
     CUdeviceptr pointer;
@@ -114,7 +126,7 @@ static unsigned int survivors(const struct listing *candidates, unsigned int *pi
     return count;
 }
 
-static unsigned int search(const struct card *card)
+static unsigned int search(struct card *card)
 {
     struct listing candidates = {0};
     uint64_t random = hs_now() ^ (uint64_t)getpid() << 32;

@@ -54,9 +54,11 @@ void trim_caches(void);
 /* ---- identity.c: this process in NVML's lists */
 
 /* False if NVML cannot tell. */
-bool identity_read(const struct card *card, uint64_t *bytes);
+bool identity_read(struct card *card, uint64_t *bytes);
 /* Find our entry, with a context of the card current. */
 bool identity_find(struct card *card);
+/* The pid under which NVML knows this process; 0 until it has been found. */
+unsigned int identity_pid(void);
 
 /* ---- survey.c: bringing the books into line with NVML */
 

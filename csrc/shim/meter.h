@@ -42,7 +42,13 @@ struct card_meter {
     uint64_t sampled_at, woke_at, held_at, fence_waited_at, contended_at, others_held_at;
     uint64_t debt_counts_from;
     uint64_t unsampled_since, unsampled_fences;
-    uint64_t watched_until; /* a capped process is on the card */
+    uint64_t watched_at; /* a capped process was last seen on the card */
+    uint64_t busy_since; /* at every look */
+
+    struct strangers strangers;
+    struct reading reading; /* what the sampler has added to it since `read_at` */
+    uint64_t read_at;       /* the watcher's alone, as is the next */
+    unsigned long long samples_since;
 };
 
 enum coverage { COVERAGE_TRUSTED = 16, COVERAGE_NONE = -1 };
@@ -156,6 +162,11 @@ struct siblings {
 struct siblings meter_siblings(const struct card *card, uint64_t now);
 /* From the watcher: turn the time billed into the figures that monitors read. */
 void meter_publish(void);
+
+/* ---- readings.c */
+
+/* From the watcher. */
+void meter_take_readings(void);
 
 /* ---- throttle.c: a launch's slow path */
 

@@ -10,6 +10,10 @@
 #define TICK_CAPPED (1500 * US)
 #define TICK_WATCHED (2 * MS)
 #define TICK_FREE (8 * MS)
+/* The last of these grows to this while every look finds work, unless a capped process has been
+ * on the card lately: one that comes is billed for our turns until we next look. */
+#define TICK_STEADY (128 * MS)
+#define CAPPED_REMEMBERED (600 * SECOND)
 /* A stopped process must not wake to a bill for all of its sleep. */
 #define LONGEST_TICK (100 * MS)
 #define JUST_BEGUN (150 * US)
@@ -117,7 +121,7 @@ static struct rivals find_rivals(const struct card *card, const struct look *loo
         for (uint32_t left = meter_siblings(card, now).busy_here; left; left--)
             rivals_add(&company.rivals, WEIGHT_EVEN);
     if (company.flags & MARK_CAPPED)
-        state->watched_until = now + SECOND;
+        state->watched_at = now;
     if (company.flags & MARK_HELD)
         state->others_held_at = now;
     if (company.rivals.count)
@@ -135,7 +139,9 @@ static bool launches_show_speed(const struct card_meter *state, uint64_t now)
 static uint64_t bill_card(const struct card *card, const struct look *look, uint64_t now)
 {
     struct card_meter *state = &meter.cards[card->device];
-    uint64_t elapsed = look->busy ? min64(excess(now, state->sampled_at), LONGEST_TICK) : 0;
+    uint64_t longest = look->cap ? LONGEST_TICK : TICK_STEADY * 2;
+    uint64_t passed = min64(excess(now, state->sampled_at), longest);
+    uint64_t elapsed = look->busy ? passed : 0;
     bool steady = launches_show_speed(state, now);
     uint32_t weight = steady ? speed_weight(&state->speed) : WEIGHT_EVEN;
     struct rivals rivals = find_rivals(card, look, weight, now);
@@ -144,15 +150,29 @@ static uint64_t bill_card(const struct card *card, const struct look *look, uint
     else
         state->speed = (struct speed){0};
     uint64_t share = share_of(elapsed, weight, &rivals);
+    state->reading.billed += share;
+    state->reading.launches += look->launches;
+    state->reading.occupied += look->busy || rivals.count ? passed : 0;
+    share = strangers_discount(&state->strangers, share, rivals.count);
     if (share && !(meter.failed && look->cap)) /* or else the launches bill themselves */
         meter_bill(card, share, now);
     if (look->busy || look->launches)
         meter_note_activity(card, now);
     STORE(own_slot(0)->on[card->entry[0]].busy_at, look->busy ? now : 0);
+    if (!look->busy || !state->busy)
+        state->busy_since = now;
     state->busy = look->busy;
-    state->sampled_at = now;
+    STORE(state->sampled_at, now);
     state->unsampled_fences = 0;
     return share;
+}
+
+static uint64_t uncapped_tick(const struct card_meter *state, uint64_t now)
+{
+    uint64_t unwatched = state->watched_at ? excess(now, state->watched_at) : UINT64_MAX;
+    if (unwatched < CAPPED_REMEMBERED)
+        return unwatched < SECOND ? TICK_WATCHED : TICK_FREE;
+    return max64(min64(excess(now, state->busy_since) / 16, TICK_STEADY), TICK_FREE);
 }
 
 /* Gives the mean time until the next look, or 0 if there is nothing to look at. */
@@ -180,9 +200,7 @@ static uint64_t sample_card(const struct card *card, uint64_t now, uint64_t wait
             lane_needs_tail(lane, look.cap))
             STORE(lane->until, 0);
     }
-    if (look.cap)
-        return TICK_CAPPED;
-    return now < meter.cards[card->device].watched_until ? TICK_WATCHED : TICK_FREE;
+    return look.cap ? TICK_CAPPED : uncapped_tick(&meter.cards[card->device], now);
 }
 
 static uint64_t sample(void)
@@ -233,7 +251,8 @@ void sampler_watch(struct lane *lane, uint64_t now)
     if (state->awake)
         return;
     state->awake = true;
-    state->sampled_at = state->woke_at = now;
+    STORE(state->sampled_at, now);
+    state->woke_at = state->busy_since = now;
     if (!state->page && (state->page = malloc(sizeof *state->page))) {
         const char *folder = secure_getenv("HAMIPY_BUSY_DIR");
         busy_start(state->page, folder && *folder ? folder : "/tmp/vgpulock", card->uuid,

@@ -23,7 +23,8 @@ struct card {
     int entry[HS_DEPTH]; /* in each slice's file */
     nvmlDevice_t nvml;   /* or NULL */
     uint64_t page;
-    uint64_t threads; /* that it can hold at once */
+    uint64_t threads;   /* that it can hold at once */
+    unsigned int crowd; /* processes in NVML's latest list */
     struct context primary;
 
     /* Under the books' lock. */

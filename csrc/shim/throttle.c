@@ -147,7 +147,7 @@ static void bill_if_unsampled(const struct hold *hold)
     if (state->unsampled_fences < 4 || hold->now - state->unsampled_since < STARVED || meter.failed)
         return;
     meter_bill(hold->card, min64(hold->now - state->unsampled_since, 4 * STARVED), hold->now);
-    state->sampled_at = hold->now;
+    STORE(state->sampled_at, hold->now);
     state->unsampled_fences = 0;
 }
 

@@ -4,9 +4,12 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/prctl.h>
+#include <unistd.h>
 
 #include "shim/memory.h"
 #include "shim/meter.h"
+
+#define CROWD 32
 
 PER_PROCESS static bool started;
 PER_PROCESS static bool exiting;
@@ -59,15 +62,26 @@ static void sweep_if_due(struct slice *slice)
         slice_sweep(slice);
 }
 
+/* Every process reads a list of all the others, so a crowd's cost grows with its square. */
+static bool survey_is_due(const struct card *card, uint64_t round)
+{
+    uint64_t every = LOAD(meter.awake) ? 1 : max64(LOAD(card->crowd) / CROWD, 1);
+    return (round + (uint64_t)getpid()) % every == 0;
+}
+
 static void look_around(void)
 {
+    static uint64_t round;
+    round++;
     meter_publish();
+    meter_take_readings();
     slices_rejoin();
     for (int level = 0; level < shim.slices.depth; level++)
         sweep_if_due(shim.slices.at[level]);
     caches_refresh(false);
     EACH_CARD (card) {
-        survey_lightly(card);
+        if (survey_is_due(card, round))
+            survey_lightly(card);
     }
 }
 

@@ -68,6 +68,33 @@ uint32_t speed_weight(const struct speed *speed);
 void rivals_add(struct rivals *rivals, uint32_t weight);
 uint64_t share_of(uint64_t elapsed, uint32_t weight, const struct rivals *rivals);
 
+/* ---- strangers.c: not paying for the turns of processes without the library */
+
+struct reading {
+    uint64_t span;
+    uint64_t billed, launches; /* in that time, before any discount */
+    uint64_t occupied;         /* for how long some process with the library had work */
+    uint32_t own, others;      /* NVML's percentages */
+    uint32_t cap;
+};
+
+struct strangers {
+    struct sightings {
+        double billed, launches;
+        double seen, variance; /* our time by NVML */
+    } past;
+    double unexplained;
+    uint64_t in_sight; /* how much longer a sample of another process counts */
+    uint64_t absent_for;
+    double discount;
+    uint64_t allowance; /* the most that it may come to before the next reading */
+};
+
+/* True if a stranger is using the card. */
+bool strangers_weigh(struct strangers *strangers, const struct reading *reading);
+/* What is left to bill of `share`. */
+uint64_t strangers_discount(struct strangers *strangers, uint64_t share, uint32_t rivals);
+
 /* ---- busy.c: the node's page for one card, where each process says whether it has work there */
 
 enum { MARK_BUSY = 1, MARK_CAPPED = 2, MARK_HELD = 4 };

@@ -39,7 +39,7 @@ static uint64_t widest_window(const struct pace *pace, const struct pace_step *s
         return WIDEST;
     /* Were the kernels to grow to 20 ms, two such windows would still be under 10 points of any
      * two seconds. The slice is being held back anyway, so the fences cost it nothing. */
-    return min64(4 * MS / kernel, 340 / (100 - step->cap));
+    return min64(4 * MS / kernel, 280 / (100 - step->cap));
 }
 
 void pace_advance(struct pace *pace, const struct pace_step *step)

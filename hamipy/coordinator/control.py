@@ -15,7 +15,7 @@ from hamipy.slice import CacheError, CacheFile
 from hamipy.slice.model import CardPulse, Pulse
 
 ACTIVE = 0.4
-"""Seconds for which a sign of work counts. Our library gives one every 0.1 s."""
+"""Seconds for which a sign of work counts. Our library gives one at least every 0.2 s."""
 LINGER = 5.0
 """HAMi-core gives a sign only when it launches, so its work may run on this long."""
 LEASE = 4.0

@@ -40,6 +40,18 @@ def test_300_start_at_once_and_share_one_budget(lab):
 
 
 @slow
+def test_300_contexts_made_at_once_are_each_charged(lab):
+    lab.machine(context_mib=2)
+    pod = lab.pod("1g")
+    crowd = [pod.process() for _ in range(300)]
+    for call in (("cuInit", 0), ("cuDevicePrimaryCtxRetain", U64(), 0)):
+        for worker in crowd:
+            worker.send(*call)
+        assert [worker.receive() for worker in crowd] == [0] * 300
+    wait_for(lambda: hami.Monitor(pod.cache.read_bytes()).used(), 600 * MIB)
+
+
+@slow
 def test_the_1025th_process_is_told_why_and_joins_once_one_has_left(lab):
     most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))

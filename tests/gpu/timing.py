@@ -80,6 +80,18 @@ def shares(kind, groups, rig):
     }
 
 
+def stranger(rig):
+    """Beside a hog without the library, for long enough that NVML's samples cut the bills."""
+    (capped,) = start_loads(rig, "spin", [rig.slice(30).env])
+    rig.module(rig.bare, "child", "hog").receive()
+    found = [round(100 * rates(rig, [capped], 10)[0][0], 1) for _ in range(3)]
+    return {
+        "summary": f"{found} under 30, for 10 s each",
+        "shares": found,
+        "misses": [f"{share}% is over a cap of 30" for share in found if share > 30 + POINTS],
+    }
+
+
 def overhead(kind, rig):
     """Bouts with and without the library take turns, so that heat and clocks cancel out."""
     pair = start_loads(rig, kind, [rig.bare, rig.slice().env])
@@ -108,3 +120,4 @@ for _kind in ("spin", "matmul"):
         f"{_kind}.two-slices": partial(shares, _kind, [(30, 70)]),
         f"{_kind}.overhead": partial(overhead, _kind),
     }
+SECTIONS["spin.stranger"] = stranger

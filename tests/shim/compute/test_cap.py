@@ -5,6 +5,7 @@ import pytest
 from hamipy.slice import CacheFile, nest_environment
 from tests.support import U32, U64, wait_for
 from tests.support.cuda import launch, load_kernel, nvml_device
+from tests.support.tools import slow
 
 MS = 10**6
 
@@ -113,6 +114,34 @@ def test_the_cap_holds_without_the_nodes_page(lab, load):
     running = load(pod, "us=5000")
     wait_for(lambda: throttled(pod) > 0.2)
     assert running.log.read_text() == ""
+
+
+@slow
+@pytest.mark.parametrize("pids", ["container", "host"])
+def test_a_strangers_turns_come_off_the_bill_once_nvml_has_shown_them(lab, load, pids):
+    load(lab.bare(), "us=5000")
+    pod = lab.pod(cores=35)
+    running = load(pod, "us=2000", nvml_pids=pids)
+
+    def billed_for_each_second_used():
+        billed, used = pod.read().cards[0].busy_seconds, running.truth().busy_ns / 1e9
+        running.run_for(used + 0.5)
+        more = running.truth().busy_ns / 1e9 - used
+        return (pod.read().cards[0].busy_seconds - billed) / more
+
+    running.run_for(0.1)
+    wait_for(lambda: billed_for_each_second_used() < 1.75, seconds=300)
+    assert running.share() < 35
+
+
+@pytest.mark.parametrize("cores", [0, 20])
+def test_nvmls_samples_are_read_only_while_a_cap_binds(lab, load, cores):
+    running = load(lab.pod("2g", cores=cores), "us=5000")
+    if cores:
+        wait_for(lambda: running.truth().calls.get("nvmlDeviceGetProcessUtilization", 0) > 0)
+    else:
+        running.run_for(1.3)
+        assert not running.truth().calls.get("nvmlDeviceGetProcessUtilization")
 
 
 @pytest.mark.parametrize("cores", [20, 40])
