@@ -12,6 +12,7 @@ from pathlib import Path
 from hamipy import paths
 from tests.support import MIB, compile_c, hami, wait_for
 from tests.support.cuda import assert_room
+from tests.support.tools import PATIENCE
 
 LIMIT = 256 * MIB
 SURVIVORS, VICTIMS = 2, 5
@@ -74,13 +75,14 @@ class Storm:
         self.stopped.discard(row)
 
     def _stop(self, row):
-        os.kill(self.tenants[row].pid, signal.SIGSTOP)
-        flags = os.WSTOPPED | os.WEXITED | os.WNOWAIT
-        assert os.waitid(os.P_PID, self.tenants[row].pid, flags).si_code == os.CLD_STOPPED, (
-            self.kills,
-            self.tenants[row].poll(),
-            self._faults(),
-        )
+        tenant, deadline = self.tenants[row], time.monotonic() + PATIENCE
+        flags = os.WSTOPPED | os.WEXITED | os.WNOWAIT | os.WNOHANG
+        # Linux loses a SIGSTOP that another thread takes while the process is in exec.
+        while not (change := os.waitid(os.P_PID, tenant.pid, flags)):
+            assert time.monotonic() < deadline, "it does not stop"
+            os.kill(tenant.pid, signal.SIGSTOP)
+            time.sleep(0.0002)
+        assert change.si_code == os.CLD_STOPPED, (self.kills, tenant.poll(), self._faults())
         self.stopped.add(row)
 
     def _resume(self, row):
