@@ -3,7 +3,13 @@
 import os
 from pathlib import Path
 
+from hamipy.errors import HamipyError
+
 _LIB = Path(__file__).resolve().parent / "lib"
+
+
+class NoHomeError(HamipyError):
+    """There is no HOME and no passwd entry, as in a pod that runs under an arbitrary uid."""
 
 
 def library() -> Path:
@@ -20,4 +26,7 @@ def home() -> Path:
     """The folder for this machine's state: the slices of `hamipy run`, and the queues."""
     if named := os.environ.get("HAMIPY_HOME"):
         return Path(named).absolute()
-    return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state") / "hamipy"
+    try:
+        return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state") / "hamipy"
+    except RuntimeError as error:
+        raise NoHomeError("this user has no home: set HAMIPY_HOME to a writable folder") from error

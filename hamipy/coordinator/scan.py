@@ -107,7 +107,10 @@ class Scan:
 
 
 def default_roots() -> list[Path]:
-    return [Path("/usr/local/vgpu"), Path("/tmp/vgpu"), paths.home()]
+    roots = [Path("/usr/local/vgpu"), Path("/tmp/vgpu")]
+    with suppress(paths.NoHomeError):
+        roots.append(paths.home())
+    return roots
 
 
 def shelves(roots: Iterable[str | Path]) -> list[Shelf]:

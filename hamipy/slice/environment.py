@@ -21,10 +21,7 @@ _UNLOADABLE = re.compile(r"[\s:;$]")
 
 def home_of(environment: Mapping[str, str]) -> Path:
     named = environment.get("HAMIPY_HOME")
-    try:
-        return Path(named).absolute() if named else paths.home()
-    except RuntimeError as error:
-        raise HamipyError("this user has no home: set HAMIPY_HOME to a writable folder") from error
+    return Path(named).absolute() if named else paths.home()
 
 
 def _spell_size(size: int) -> str:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from hamipy.coordinator.scan import Place, scan
 from hamipy.nvml import CardInfo, find_card
+from hamipy.paths import NoHomeError
 from hamipy.slice import CacheError, read_cache
 from hamipy.slice.environment import home_of
 from hamipy.slice.registry import SliceInfo, list_slices
@@ -29,9 +30,11 @@ def _run_name(run: SliceInfo) -> str:
 
 
 def _runs(roots: Sequence[Path], notes: list[str]) -> dict[Path, SliceInfo]:
-    homes = [root.parent if root.name == "slices" else root for root in roots] or [home_of({})]
     try:
+        homes = [root.parent if root.name == "slices" else root for root in roots] or [home_of({})]
         return {run.cache.resolve(): run for h in homes for run in list_slices(h, clean=False)}
+    except NoHomeError:
+        return {}
     except (OSError, RuntimeError) as error:
         notes.append(f"Some runs are left out: {error}")
         return {}
