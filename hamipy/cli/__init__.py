@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import importlib
+import os
 import sys
-from typing import TYPE_CHECKING, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import click
 
@@ -35,6 +36,7 @@ COMMANDS = {
     "path": "Print where the library or the simulated driver is.",
     "completion": "Print a shell's completion script.",
 }
+_AS_BY_SIGPIPE = 141
 
 
 class LazyGroup(click.Group):
@@ -47,6 +49,15 @@ class LazyGroup(click.Group):
         module = importlib.import_module(f"hamipy.cli.{cmd_name.replace('-', '_')}")
         command: click.Command = module.command
         return command
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:
+            # click would exit with 1, which means that a limit does not hold or a job failed.
+            for descriptor in (1, 2):
+                _point_at_null(descriptor)  # so that the last flush cannot fail
+            sys.exit(_AS_BY_SIGPIPE)
 
     def shell_complete(self, ctx: click.Context, incomplete: str) -> list[CompletionItem]:
         from click.shell_completion import CompletionItem
@@ -71,7 +82,25 @@ def _fail(message: str, status: int) -> NoReturn:
     sys.exit(status)
 
 
+def _point_at_null(descriptor: int) -> None:
+    null = os.open(os.devnull, os.O_RDWR)
+    if null != descriptor:
+        os.dup2(null, descriptor)
+        os.close(null)
+    os.set_inheritable(descriptor, True)
+
+
+def _replace_closed_streams() -> None:
+    """Otherwise the next file opened would take a closed one's number, and get its output."""
+    for descriptor, name in enumerate(("stdin", "stdout", "stderr")):
+        if getattr(sys, name) is None:
+            _point_at_null(descriptor)
+            mode = "w" if descriptor else "r"
+            setattr(sys, name, os.fdopen(descriptor, mode, errors="replace", closefd=False))
+
+
 def main() -> None:
+    _replace_closed_streams()
     try:
         status = cli(sys.argv[1:] or ["--help"], prog_name="hamipy", standalone_mode=False)
         sys.exit(status if isinstance(status, int) else 0)

@@ -29,3 +29,28 @@ def test_without_a_home_the_node_can_still_be_viewed(lab):
     for words in (["smi", "--node"], ["install", "--status", "--dir", str(lab.folder)]):
         result = homeless(lab, *words)
         assert result.returncode == 0, result.stderr
+
+
+@pytest.mark.parametrize("words", ["top", "probe --quick --memory 1g", "run --queue default true"])
+def test_closed_streams_are_no_error(lab, words):
+    result = host(lab).run("sh", "-c", '"$@" <&- >&-', "sh", *HAMIPY, *words.split())
+    assert (result.returncode, result.stderr) == (0, "")
+
+
+def test_a_closed_input_holds_no_manifest(lab):
+    result = host(lab).run("sh", "-c", '"$@" apply -f - <&-', "sh", *HAMIPY)
+    assert (result.returncode, result.stderr) == (2, "hamipy: -: no manifest found\n")
+
+
+@pytest.mark.parametrize("words", ["probe --quick --memory 1g", "doctor", "top"])
+def test_a_reader_that_has_gone_is_not_taken_for_a_verdict(lab, words):
+    reader, writer = os.pipe()
+    os.close(reader)
+    with os.fdopen(writer) as output:
+        result = subprocess.run(
+            [*HAMIPY, *words.split()],
+            env=host(lab).environment(),
+            stdout=output,
+            stderr=subprocess.PIPE,
+        )
+    assert (result.returncode, result.stderr) == (141, b"")
