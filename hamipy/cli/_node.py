@@ -1,20 +1,20 @@
 """Options of the commands that look at a whole node."""
 
-from pathlib import Path
-
 import click
+
+from hamipy.cli._path import NamedPath
 
 roots = click.option(
     "--root",
     "roots",
     multiple=True,
     metavar="DIR",
-    type=click.Path(path_type=Path, file_okay=False),
+    type=NamedPath(file_okay=False),
     help="Look for slices here, and not in /usr/local/vgpu, /tmp/vgpu and hamipy's own folder.",
 )
 kubeconfig = click.option(
     "--kubeconfig",
-    type=click.Path(path_type=Path, exists=True, dir_okay=False),
+    type=NamedPath(exists=True, dir_okay=False),
     help="Ask this cluster for pod names. In a pod, its service account is the default.",
 )
 node_name = click.option(

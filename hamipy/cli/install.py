@@ -3,6 +3,7 @@ from pathlib import Path
 import click
 
 from hamipy.cli import _node
+from hamipy.cli._path import NamedPath
 from hamipy.coordinator import scan
 from hamipy.errors import HamipyError
 from hamipy.install import Installation
@@ -14,7 +15,7 @@ from hamipy.install import Installation
     "folder",
     default="/usr/local/vgpu",
     show_default=True,
-    type=click.Path(path_type=Path),
+    type=NamedPath(),
     help="Where the device plugin keeps libvgpu.so on the host.",
 )
 @click.option("--watch", is_flag=True, help="Keep running, and undo what a plugin's restart does.")

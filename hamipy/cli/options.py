@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from hamipy.cli._path import NamedPath
 from hamipy.slice import parse_cores, parse_size
 
 if TYPE_CHECKING:
@@ -44,7 +45,7 @@ def seconds(text: str) -> float:
     return float(text)
 
 
-FILE = click.Path(dir_okay=False, path_type=Path)
+FILE = NamedPath(dir_okay=False)
 
 memory = click.option(
     "--memory", metavar="SIZE", callback=_parsed(parse_size), help="On each card: 2000m, 1.5g."
@@ -68,7 +69,7 @@ roots = click.option(
     "--root",
     "roots",
     multiple=True,
-    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    type=NamedPath(exists=True, file_okay=False),
     help="Where --node looks. Default: the device plugins' folders and HAMIPY_HOME.",
 )
 ids = click.option(

@@ -13,6 +13,7 @@ from typing import Any, NoReturn, TextIO
 
 import click
 
+from hamipy.cli._path import NamedPath
 from hamipy.errors import HamipyError
 from hamipy.probe.checks import list_checks
 from hamipy.probe.model import ProbeError, Report
@@ -22,7 +23,7 @@ from hamipy.probe.reports.page import render_page
 from hamipy.probe.reports.plain import render_plain
 from hamipy.probe.runner import TIMEOUT, run_probe
 
-_FILE = click.Path(dir_okay=False, path_type=Path)
+_FILE = NamedPath(dir_okay=False)
 
 
 def _complete(context: click.Context, parameter: click.Parameter, start: str) -> list[str]:

@@ -4,6 +4,7 @@ from pathlib import Path
 import click
 
 from hamipy.cli import _node
+from hamipy.cli._path import NamedPath
 from hamipy.coordinator import pods, scan
 from hamipy.coordinator.resize import find_slice, resize
 from hamipy.errors import HamipyError
@@ -11,7 +12,7 @@ from hamipy.slice import CacheFile, load_config, parse_cores, parse_size
 
 
 @click.command("set")
-@click.option("--cache", type=click.Path(path_type=Path), help="The slice's cache file.")
+@click.option("--cache", type=NamedPath(), help="The slice's cache file.")
 @click.option("--pod", metavar="NAME", help="[NAMESPACE/]NAME or UID, or a `hamipy run` id.")
 @click.option("--container", metavar="NAME", help="Which of the pod's containers.")
 @click.option("--memory", metavar="SIZE", help="The new memory limit; 0 lifts it.")

@@ -97,7 +97,11 @@ def run_probe(
 
 
 def _read(parse: Callable[[str, str], int], value: int | str | None, name: str) -> int | None:
-    return None if value is None else parse(str(value), name)
+    if value is None:
+        return None
+    if not str(value).strip():  # most likely an unset shell variable
+        raise ProbeError(f"{name} is empty; 0 means no limit")
+    return parse(str(value), name)
 
 
 def _run_all(target: Target, checks: Sequence[Check], observer: Observer) -> list[Result]:

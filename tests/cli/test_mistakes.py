@@ -54,3 +54,20 @@ def test_a_reader_that_has_gone_is_not_taken_for_a_verdict(lab, words):
             stderr=subprocess.PIPE,
         )
     assert (result.returncode, result.stderr) == (141, b"")
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "apply --dry-run -f",
+        "delete -f",
+        "install --status --dir",
+        "probe --quick --junit",
+        "probe --quick --memory",
+        "probe --quick --expect-cores",
+    ],
+)
+def test_an_unset_shell_variable_is_not_the_present_folder_or_no_limit(lab, words):
+    (line,) = hamipy(host(lab), *words.split(), "", status=2).splitlines()
+    assert words.split()[-1] in line
+    assert "is empty" in line

@@ -40,6 +40,8 @@ def _contents(path: str) -> Iterator[tuple[str, bytes]]:
     if path == "-":
         yield "<stdin>", sys.stdin.buffer.read(MAX_BYTES + 1)
         return
+    if not path:  # pathlib would read it as the present folder
+        raise ManifestError("-f is empty: name a file, a folder, or - for standard input")
     files = [Path(path)]
     try:
         if files[0].is_dir():
