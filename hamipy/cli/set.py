@@ -6,7 +6,7 @@ import click
 from hamipy.cli import _node
 from hamipy.cli._path import NamedPath
 from hamipy.coordinator import pods, scan
-from hamipy.coordinator.resize import find_slice, resize
+from hamipy.coordinator.resize import find_slice, queued_pods, resize, whole_id
 from hamipy.errors import HamipyError
 from hamipy.slice import CacheFile, load_config, parse_cores, parse_size
 
@@ -72,6 +72,11 @@ def _open_pod(
     if all(name != one.place.owner for one in found.slices):
         cluster = pods.connect(kubeconfig, node)
         owners = cluster.owners() if cluster else None
+        known = (owners or {}) | queued_pods(found.slices)
+        if any(name in (pod.name, f"{pod.namespace}/{pod.name}") for pod in known.values()):
+            owners = known
+        else:
+            name = whole_id(found.slices, name)
     try:
         place = find_slice(found.slices, owners, name, container).place
     except HamipyError:

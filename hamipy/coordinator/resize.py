@@ -3,12 +3,38 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from hamipy.coordinator.pods import Pod
 from hamipy.coordinator.scan import Found
 from hamipy.errors import HamipyError
 from hamipy.slice import CacheFile, Card, Snapshot
+from hamipy.slice.registry import list_slices
+
+# As much as `smi --node` shows, so that no pod's name is taken for the start of an id by chance.
+_SHORT_ID = {"run": 4, "container": 8, "claim": 8}
+
+
+def whole_id(slices: Sequence[Found], name: str) -> str:
+    """The id or UID that `name` is the start of, or else `name`."""
+    places = (found.place for found in slices)
+    ids = {p.owner for p in places if len(name) >= _SHORT_ID[p.kind] and p.owner.startswith(name)}
+    if len(ids) > 1 and name not in ids:
+        raise HamipyError(f"{name!r} is the start of several ids: {', '.join(sorted(ids))}")
+    return ids.pop() if len(ids) == 1 else name
+
+
+def queued_pods(slices: Sequence[Found]) -> dict[str, Pod]:
+    """The pods of this machine's queues, by the ids of their slices."""
+    named = {}
+    for home in {found.place.shelf.path.parent for found in slices if found.place.kind == "run"}:
+        with suppress(OSError):
+            for run in list_slices(home, clean=False):
+                namespace, _, name = run.labels.get("pod", "").partition("/")
+                if name and (namespace + name).isprintable():
+                    named[run.id] = Pod(namespace, name)
+    return named
 
 
 def find_slice(

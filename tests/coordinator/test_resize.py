@@ -114,3 +114,13 @@ def test_a_name_in_two_namespaces_needs_its_namespace(tmp_path):
     assert find_slice(slices, owners, "two/web", None).place.owner == "b"
     with pytest.raises(HamipyError, match="several slices"):
         find_slice(slices, owners, "web", None)
+
+
+def test_the_start_of_a_uid_as_the_node_view_shows_it_is_enough(tmp_path):
+    one, other = (OurFile(tmp_path / f"containers/0123abcd-{end}_main/x.cache") for end in "ab")
+    third = OurFile(tmp_path / "containers/fedc3210-c_main/x.cache")
+    run("--root", tmp_path, "--pod", "fedc3210", "--memory", "1g")
+    for name, refusal in (("0123abcd", "start of several ids"), ("fedc", "there is no slice")):
+        with pytest.raises(HamipyError, match=refusal):
+            run("--root", tmp_path, "--pod", name, "--memory", "3g")
+    assert [limits(file) for file in (one, other, third)] == [[(2000, 0)]] * 2 + [[(1024, 0)]]

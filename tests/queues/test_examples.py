@@ -88,3 +88,13 @@ def test_thirty_shards_run_three_at_a_time(site):
         pods = store.jobs()[0].pods
     at_once = [sum(o.started <= pod.started < o.finished for o in pods) for pod in pods]
     assert max(at_once) == at_once[0] == 3
+
+
+def test_a_pod_is_resized_by_its_name(site, monkeypatch):
+    monkeypatch.delenv("KUBERNETES_SERVICE_HOST", raising=False)
+    apply(site, "1-pod.yaml")
+    site.logged("gpu-pod", "SM_LIMIT")
+    (run,) = (site.home / "slices").iterdir()
+    for name, mib in (("gpu-pod", 1000), ("default/gpu-pod", 900), (run.name[:4], 800)):
+        said = site("set", "--root", site.home, "--pod", name, "--memory", f"{mib}m")
+        assert f"-> {mib} MiB" in said
