@@ -1,9 +1,10 @@
 # One pod with 2000 MiB and 30% of a card.
 #
-#   hamipy apply --sim -f 1-pod.yaml
+#   HAMIPY_SIM_CARDS=8192 hamipy apply --sim -f 1-pod.yaml
 #   hamipy get node
 #   hamipy logs gpu-pod
 #   hamipy exec gpu-pod -- hamipy probe
+#   hamipy delete --all
 apiVersion: v1
 kind: Pod
 metadata:

@@ -1,9 +1,10 @@
 # On a card of 8192 MiB 2 x 6000 MiB starts neither worker, and 2 x 2000 MiB runs.
 #
-#   hamipy apply --sim -f 2-gangs.yaml
+#   HAMIPY_SIM_CARDS=8192 hamipy apply --sim -f 2-gangs.yaml
 #   hamipy get podgroup
 #   hamipy delete job fits
 #   hamipy describe job too-big
+#   hamipy delete --all
 apiVersion: batch.volcano.sh/v1alpha1
 kind: Job
 metadata:

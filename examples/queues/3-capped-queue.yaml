@@ -1,8 +1,9 @@
 # A queue's capability holds even when the card has room.
 #
-#   hamipy apply --sim -f 3-capped-queue.yaml
+#   HAMIPY_SIM_CARDS=8192 hamipy apply --sim -f 3-capped-queue.yaml
 #   hamipy delete job within
 #   hamipy describe job over
+#   hamipy delete --all
 apiVersion: scheduling.volcano.sh/v1beta1
 kind: Queue
 metadata:

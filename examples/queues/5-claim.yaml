@@ -2,6 +2,7 @@
 #
 #   HAMIPY_SIM_CARDS=8192,8192,8192,8192,8192,8192,8192,8192 hamipy apply --sim -f 5-claim.yaml
 #   hamipy get queue dra -o yaml
+#   hamipy delete --all
 apiVersion: scheduling.volcano.sh/v1beta1
 kind: Queue
 metadata:

@@ -1,7 +1,8 @@
 # Thirty shards, of which three fit a card of 8192 MiB at a time.
 #
-#   hamipy apply --sim --wait -f 6-shards.yaml
+#   HAMIPY_SIM_CARDS=8192 hamipy apply --sim --wait -f 6-shards.yaml
 #   hamipy logs job/shards
+#   hamipy delete --all
 apiVersion: batch.volcano.sh/v1alpha1
 kind: Job
 metadata:

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from hamipy import paths
 from hamipy.errors import HamipyError
-from hamipy.slice.registry import make_folder
+from hamipy.slice.registry import list_slices, make_folder
 
 POLICY = "GPU_CORE_UTILIZATION_POLICY"
 _MIB = 1 << 20
@@ -103,10 +103,15 @@ def _shared_machine(environment: Mapping[str, str]) -> Path:
             machine = Simulator.attach(state)
             if not settings or note.read_text() == repr(settings):
                 return state
-            if any(process.alive for process in machine.truth().processes):
+            # A slice holds its cards even while none of its processes has loaded the driver.
+            if any(process.alive for process in machine.truth().processes) or any(
+                run.simulator == os.path.abspath(state)
+                for run in list_slices(folder.parent, clean=False)
+            ):
                 raise HamipyError(
-                    f"the simulated machine {state} is in use with other settings: unset the "
-                    "HAMIPY_SIM_* variables, or name a new file in HAMIPY_SIM_STATE"
+                    f"the simulated machine {state} is in use with other settings: end its runs "
+                    "and jobs, unset the HAMIPY_SIM_* variables, or name a new file in "
+                    "HAMIPY_SIM_STATE"
                 )
         with tempfile.TemporaryDirectory(dir=folder) as draft:
             Simulator(draft, **settings).path.replace(state)  # type: ignore[arg-type]

@@ -149,3 +149,12 @@ def test_a_home_has_one_simulated_machine_which_follows_the_cards_asked_for(home
     with pytest.raises(HamipyError, match="'many'"):
         sim_environment(base | {"HAMIPY_SIM_CARDS": "many"})
     assert len(list_cards(sim_environment(base))) == 2
+
+
+def test_the_simulated_cards_are_not_changed_under_a_slice(home):
+    two, one = ({"HAMIPY_HOME": str(home), "HAMIPY_SIM_CARDS": c} for c in ("1024,1024", "1024"))
+    with Slice("500m", environment=sim_environment(two)):
+        assert len(list_cards(sim_environment(two))) == 2
+        with pytest.raises(HamipyError, match="in use with other settings"):
+            sim_environment(one)
+    assert len(list_cards(sim_environment(one))) == 1

@@ -4,6 +4,7 @@
 #   for n in 1 2 3 4 5 6 7 8; do hamipy apply --sim -f team-a.yaml; done
 #   for n in 1 2 3 4; do hamipy apply --sim -f team-b.yaml; done
 #   hamipy get queue,events
+#   hamipy delete --all
 apiVersion: scheduling.volcano.sh/v1beta1
 kind: Queue
 metadata:
