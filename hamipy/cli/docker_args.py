@@ -28,6 +28,7 @@ def command(
 
     Each container has a slice of its own, unless they share a --cache.
     """
+    options.warn_if_tiny(memory)
     with Slice(memory, cores, devices, cache, environment=options.environment_for(sim)) as made:
         words = container.arguments(made.env, paths.library(), made.cache if cache else None)
     if as_json:

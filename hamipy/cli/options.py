@@ -11,6 +11,7 @@ import click
 
 from hamipy.cli._path import NamedPath
 from hamipy.slice import parse_cores, parse_size
+from hamipy.views.text import SMALLEST_CONTEXT, size
 
 if TYPE_CHECKING:
     from hamipy.views.model import NodeView, SliceView
@@ -25,6 +26,13 @@ def _parsed(parse: Callable[[str, str], int]) -> Callable[..., int]:
         return parse(value, option.opts[0])
 
     return callback
+
+
+def warn_if_tiny(memory: int) -> None:
+    """A size without a unit is bytes, where a pod's `gpumem: 2000` is MiB."""
+    if 0 < memory < SMALLEST_CONTEXT:
+        advice = "sizes take a unit, as in 2000m"
+        click.echo(f"hamipy: no CUDA context fits in {size(memory)}; {advice}", err=True)
 
 
 def split_lists(_context: Any, _option: Any, values: Iterable[str]) -> tuple[str, ...]:

@@ -9,7 +9,7 @@ from hamipy.slice import CacheError
 from hamipy.slice.foreground import Foreground, exit_like
 from hamipy.slice.launch import Slice
 from hamipy.views.report import render_report
-from hamipy.views.text import SMALLEST_CONTEXT, size
+from hamipy.views.text import size
 
 
 @click.command("run", context_settings={"allow_interspersed_args": False})
@@ -39,6 +39,7 @@ def command(
 
     If COMMAND is `docker run` or `podman run`, the container is put in the slice.
     """
+    options.warn_if_tiny(memory)
     if queue is not None:
         if devices or cache:
             raise click.UsageError("a queue chooses the card and the cache file itself")
@@ -73,8 +74,6 @@ def _report(made: Slice) -> None:
 def _warn(made: Slice, memory: int, devices: tuple[str, ...]) -> None:
     if not made.cards and not devices:
         _say("hamipy: NVML finds no GPU here; --sim gives a simulated one")
-    if 0 < memory < SMALLEST_CONTEXT:
-        _say(f"hamipy: no CUDA context fits in {size(memory)}; sizes take a unit, as in 2000m")
     for card in made.cards:
         if card.uuid in made.info.cards and card.total and memory > card.total:
             _say(f"hamipy: card {card.index} has only {size(card.total)}, less than the limit")

@@ -91,6 +91,10 @@ def _diagnose(failure: Failure) -> tuple[Reason, str, str]:
             "freed its memory."
         )
         return "enclosing slice", cause, "Run `hamipy why` in the enclosing slice."
+    if "Ctx" in failure.call and failure.limit < MIB:
+        # The context was never made, so its recorded cost is only a token.
+        cause = f"No CUDA context fits in a limit of {size(failure.limit)}."
+        return "context", cause, "Give the limit a unit, as in 2000m."
     if "Ctx" in failure.call:
         cause = f"A CUDA context takes {size(failure.cost)}, and the slice had {left} left."
         return "context", cause, f"{more} Each process pays for a context of its own."

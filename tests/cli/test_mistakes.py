@@ -71,3 +71,9 @@ def test_an_unset_shell_variable_is_not_the_present_folder_or_no_limit(lab, word
     (line,) = hamipy(host(lab), *words.split(), "", status=2).splitlines()
     assert words.split()[-1] in line
     assert "is empty" in line
+
+
+@pytest.mark.parametrize("words", ["run {} true", "run --queue default {} true", "docker-args {}"])
+def test_a_size_without_its_unit_is_pointed_out(lab, words):
+    said = hamipy(host(lab), *words.format("--memory 2000").split())
+    assert said.count("no CUDA context fits in 2000 bytes; sizes take a unit") == 1

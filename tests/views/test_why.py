@@ -74,3 +74,10 @@ def test_a_run_that_has_ended_is_still_explained(lab):
 def test_hami_cores_file_is_not_taken_for_a_clean_record(lab):
     file = HamiFile(lab.folder / "a.cache")
     assert "keeps no record" in why(host(lab), "--cache", file.path, status=2)
+
+
+def test_a_limit_without_its_unit_is_not_mended_with_one_mib(lab):
+    pod = lab.pod("2000")
+    with pytest.raises(OutOfMemory):
+        pod.worker()
+    assert why(pod).endswith("a limit of 2000 bytes. Mend Give the limit a unit, as in 2000m.")
