@@ -1,6 +1,8 @@
 """Find the smallest memory limit that a command runs under, with the Python API.
 
 python examples/size_a_job.py python examples/fill_memory.py --mib 1200
+
+With no GPU, put --sim before the command.
 """
 
 import sys

@@ -50,6 +50,8 @@ def command(
 def _named_in(paths: Sequence[str], namespace: str | None) -> list[Query]:
     words: dict[str, list[str]] = {}
     for kind, own, document in identify(read_paths(paths), namespace):
+        if document["metadata"]["generateName"].given and not document["metadata"]["name"].given:
+            document.fail("its name was generated, so delete it by that name, with -l or --all")
         if (kind, name := document["metadata"]["name"].name()) != ("Queue", "default"):
             words.setdefault(own, []).append(f"{kind}/{name}")
     return [parse_query(named, own) for own, named in words.items()]

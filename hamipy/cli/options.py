@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -48,9 +49,10 @@ def environment_for(sim: bool) -> Mapping[str, str]:
 
 
 def seconds(text: str) -> float:
-    if not 0.01 <= float(text) <= 86400:  # FloatRange would let "nan" through
-        raise click.BadParameter(f"{text} is not from 0.01 to 86400")
-    return float(text)
+    with suppress(ValueError):
+        if 0.01 <= float(text) <= 86400:  # FloatRange would let "nan" through
+            return float(text)
+    raise click.BadParameter(f"{text} is not from 0.01 to 86400 seconds")
 
 
 FILE = NamedPath(dir_okay=False)

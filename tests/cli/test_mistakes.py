@@ -9,7 +9,7 @@ import pytest
 from tests.support import ROOT
 from tests.support.commands import HAMIPY, hamipy, host
 
-POD = ROOT / "examples/queues/1-pod.yaml"
+CLAIM = ROOT / "examples/queues/5-claim.yaml"
 NO_PASSWD_ENTRY = "import pwd; pwd.getpwuid = {}.__getitem__; from hamipy.cli import main; main()"
 
 
@@ -77,3 +77,17 @@ def test_an_unset_shell_variable_is_not_the_present_folder_or_no_limit(lab, word
 def test_a_size_without_its_unit_is_pointed_out(lab, words):
     said = hamipy(host(lab), *words.format("--memory 2000").split())
     assert said.count("no CUDA context fits in 2000 bytes; sizes take a unit") == 1
+
+
+@pytest.mark.parametrize(
+    ("words", "advice"),
+    [
+        (["descrbe", "job"], "did you mean describe?"),
+        (["top", "-d", "2s"], "2s is not from 0.01 to 86400 seconds"),
+        (["delete", "-f", CLAIM], "its name was generated"),
+    ],
+    ids=["command", "seconds", "generateName"],
+)
+def test_a_slip_is_one_line_with_its_mend(lab, words, advice):
+    (line,) = hamipy(host(lab), *words, status=2).splitlines()
+    assert advice in line

@@ -98,3 +98,7 @@ def test_a_pod_is_resized_by_its_name(site, monkeypatch):
     for name, mib in (("gpu-pod", 1000), ("default/gpu-pod", 900), (run.name[:4], 800)):
         said = site("set", "--root", site.home, "--pod", name, "--memory", f"{mib}m")
         assert f"-> {mib} MiB" in said
+
+
+def test_the_simulated_node_is_described_before_any_job(site):
+    assert "8192" in site("describe", "node", "--sim")
