@@ -26,13 +26,13 @@ def whole_id(slices: Sequence[Found], name: str) -> str:
 
 
 def queued_pods(slices: Sequence[Found]) -> dict[str, Pod]:
-    """The pods of this machine's queues, by the ids of their slices."""
+    """The pods of this machine's queues, by the ids of their slices that have a card."""
     named = {}
     for home in {found.place.shelf.path.parent for found in slices if found.place.kind == "run"}:
         with suppress(OSError):
             for run in list_slices(home, clean=False):
                 namespace, _, name = run.labels.get("pod", "").partition("/")
-                if name and (namespace + name).isprintable():
+                if name and run.cards and (namespace + name).isprintable():
                     named[run.id] = Pod(namespace, name)
     return named
 
