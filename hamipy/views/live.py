@@ -110,7 +110,9 @@ def show(read: Reader, *, interval: float, once: bool, ascii_only: bool) -> None
     screen = Screen(UNICODE if _has_blocks(console) and not ascii_only else ASCII)
     top = _Top(read, console, screen)
     if once or not sys.stdout.isatty() or console.is_dumb_terminal:
-        console.print(_join(screen.draw(top.view, console.width, None)))
+        with console.capture() as frame:  # rich would exit by itself at a closed pipe
+            console.print(_join(screen.draw(top.view, console.width, None)))
+        print(frame.get(), end="", flush=True)
         return
     for number in (signal.SIGTERM, signal.SIGQUIT):
         signal.signal(number, signal.default_int_handler)
