@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
+from hamipy.cli._path import NamedPath
 from hamipy.slice import parse_cores, parse_size
+from hamipy.views.text import SMALLEST_CONTEXT, size
 
 if TYPE_CHECKING:
     from hamipy.views.model import NodeView, SliceView
@@ -26,6 +29,13 @@ def _parsed(parse: Callable[[str, str], int]) -> Callable[..., int]:
     return callback
 
 
+def warn_if_tiny(memory: int) -> None:
+    """A size without a unit is bytes, where a pod's `gpumem: 2000` is MiB."""
+    if 0 < memory < SMALLEST_CONTEXT:
+        advice = "sizes take a unit, as in 2000m"
+        click.echo(f"hamipy: no CUDA context fits in {size(memory)}; {advice}", err=True)
+
+
 def split_lists(_context: Any, _option: Any, values: Iterable[str]) -> tuple[str, ...]:
     return tuple(part.strip() for value in values for part in value.split(","))
 
@@ -39,12 +49,13 @@ def environment_for(sim: bool) -> Mapping[str, str]:
 
 
 def seconds(text: str) -> float:
-    if not 0.01 <= float(text) <= 86400:  # FloatRange would let "nan" through
-        raise click.BadParameter(f"{text} is not from 0.01 to 86400")
-    return float(text)
+    with suppress(ValueError):
+        if 0.01 <= float(text) <= 86400:  # FloatRange would let "nan" through
+            return float(text)
+    raise click.BadParameter(f"{text} is not from 0.01 to 86400 seconds")
 
 
-FILE = click.Path(dir_okay=False, path_type=Path)
+FILE = NamedPath(dir_okay=False)
 
 memory = click.option(
     "--memory", metavar="SIZE", callback=_parsed(parse_size), help="On each card: 2000m, 1.5g."
@@ -68,7 +79,7 @@ roots = click.option(
     "--root",
     "roots",
     multiple=True,
-    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    type=NamedPath(exists=True, file_okay=False),
     help="Where --node looks. Default: the device plugins' folders and HAMIPY_HOME.",
 )
 ids = click.option(
