@@ -55,7 +55,9 @@ class Cluster:
                 config.load_incluster_config(client_configuration=settings)
         except Exception as error:  # the client lets its parsers' errors through
             source = kubeconfig or "the pod's service account"
-            raise ClusterError(f"cannot use {source}: {_one_line(error)}") from error
+            misshapen = kubeconfig and isinstance(error, TypeError | AttributeError)
+            cause = "it is not a kubeconfig file" if misshapen else _one_line(error)
+            raise ClusterError(f"cannot use {source}: {cause}") from error
         settings.retries = 0
         api = client.ApiClient(settings)
         self._core, self._custom = client.CoreV1Api(api), client.CustomObjectsApi(api)

@@ -18,6 +18,7 @@ from hamipy.queues.files import Home
 
 JOB_VARIABLE = "HAMIPY_JOB_UID"
 ENGINES = ("docker", "podman", "nerdctl")
+_QUIET_KILLS = 20
 
 
 def label(uid: str, position: int) -> str:
@@ -48,7 +49,7 @@ def stop_containers(
             command, env=environment, capture_output=True, text=True, check=True, timeout=60
         ).stdout.split()
 
-    failures = 0
+    failures = kills = 0
     while failures < 3:
         try:
             running = ask("ps", "--quiet", "--filter", f"label={selector}")
@@ -59,7 +60,11 @@ def stop_containers(
                 return
             with contextlib.suppress(subprocess.SubprocessError):
                 ask("kill", *running)
-        time.sleep(0.05 + failures / 2)
+            kills += 1
+            if kills == _QUIET_KILLS:
+                waiting = f"waiting for {client[0]} to stop {' '.join(running)}"
+                print(f"hamipy: {waiting}, which keeps its share until then", file=sys.stderr)
+        time.sleep(1 if kills > _QUIET_KILLS else 0.05 + failures / 2)
     print(f"hamipy: {client[0]} does not answer; look for the label {selector}", file=sys.stderr)
 
 

@@ -38,6 +38,12 @@ def test_a_bad_kubeconfig_is_one_line(tmp_path, content):
         pods.connect(tmp_path / "config", "node")
 
 
+def test_a_file_of_plain_text_is_called_no_kubeconfig(tmp_path):
+    (tmp_path / "config").write_text("garbage")
+    with pytest.raises(pods.ClusterError, match="it is not a kubeconfig file"):
+        pods.connect(tmp_path / "config", "node")
+
+
 def test_without_the_client_slices_are_labelled_by_uid(tmp_path):
     (tmp_path / "kubernetes.py").write_text("raise ImportError")
     (tmp_path / "config").touch()
