@@ -110,9 +110,11 @@ def rows() -> Iterator[Row]:
     company = {
         "30 and 60": [Tenant(30, "us=1000"), Tenant(60, "us=3000")],
         "30 and 70": [Tenant(30, "us=1000"), Tenant(70, "us=1000")],
+        "30 and 60, waiting": [Tenant(30, "us=1000 wait=1"), Tenant(60, "us=1000 wait=1")],
         "four of 25": [Tenant(25, "us=1000")] * 4,
         "30 beside a hog": [Tenant(30, "us=1000"), Tenant(0, HOG)],
         "30 beside 100 µs bursts": [Tenant(30, "us=1000"), Tenant(0, "us=100 wait=1 gap=100")],
+        "10 beside 100 µs bursts": [Tenant(10, "us=1000"), Tenant(0, "us=100 wait=1 gap=100")],
         "30 beside 1 ms bursts": [Tenant(30, "us=1000"), Tenant(0, "us=1000 wait=1")],
     }
     for turn in (1, 2, 4):

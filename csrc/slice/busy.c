@@ -61,6 +61,8 @@ static bool reopen(struct busy_page *page)
     if (opened < 0 && errno == ENOENT &&
         (opened = open(page->path, FLAGS | O_CREAT | O_EXCL, 0666)) >= 0)
         fchmod(opened, 0666);
+    if (opened < 0 && errno == EEXIST) /* a neighbour started at the same moment */
+        opened = open(page->path, FLAGS);
     int fd = opened < 0 ? -1 : fcntl(opened, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
     if (opened >= 0)
         close(opened);

@@ -3,6 +3,8 @@
 import ctypes
 import os
 import random
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from ctypes import c_bool, c_char_p, c_int, c_int32, c_int64, c_uint32, c_uint64, c_void_p
 from pathlib import Path
 
@@ -32,6 +34,7 @@ SIGNATURES = {
     "share_beside": (c_uint64, c_int, c_uint64, c_uint64),
     "share_among": (c_uint64, c_uint32, c_uint32),
     "new_page": (c_void_p, c_char_p, c_uint64),
+    "end_page": (None, c_void_p),
     "exchange": (c_int, c_void_p, c_bool, c_uint64),
 }
 
@@ -181,6 +184,21 @@ def test_marks_are_seen_until_they_expire(c, pages):
         seen = c.exchange(ours, True, now)
     assert seen == 30
     assert c.exchange(ours, True, START + SECOND) == 0
+
+
+def test_two_that_create_the_page_at_once_both_get_it(c, tmp_path):
+    together = threading.Barrier(2)
+
+    def start(page):
+        together.wait()
+        return c.exchange(page, True, START)
+
+    with ThreadPoolExecutor(2) as pool:
+        for attempt in range(500):
+            pair = [c.new_page(bytes(tmp_path / str(attempt)), seed) for seed in (1, 2)]
+            assert -1 not in list(pool.map(start, pair))
+            for page in pair:
+                c.end_page(page)
 
 
 @pytest.mark.parametrize("damage", ["random", "ones", "copied", "cut", "deleted"])

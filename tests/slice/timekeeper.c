@@ -1,5 +1,6 @@
 /* The time budget's logic, on a clock that the test controls. */
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "slice/budget.h"
 
@@ -79,6 +80,12 @@ struct busy_page *new_page(const char *folder, uint64_t seed)
     struct busy_page *page = malloc(sizeof *page);
     busy_start(page, folder, "GPU-1", seed);
     return page;
+}
+
+void end_page(struct busy_page *page)
+{
+    close(page->fd);
+    free(page);
 }
 
 /* The number of busy rivals, or -1 without a page. */
