@@ -50,11 +50,12 @@ static void take_reading(const struct card *card)
     if (!lock_within(&meter.lock, 10 * MS))
         return;
     if (result != NVML_ERROR_NOT_FOUND) { /* or else it is too soon, and the span goes on */
-        state->strangers.discount = 0;
         reading.billed = state->reading.billed;
         reading.launches = state->reading.launches;
         reading.occupied = state->reading.occupied;
-        if (result == NVML_SUCCESS && strangers_weigh(&state->strangers, &reading))
+        if (result != NVML_SUCCESS)
+            strangers_unseen(&state->strangers, reading.span);
+        else if (strangers_weigh(&state->strangers, &reading))
             state->contended_at = now;
         state->samples_since = result == NVML_SUCCESS ? since : hs_wall_clock() / US;
         state->reading = (struct reading){0};

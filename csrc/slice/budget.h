@@ -92,6 +92,8 @@ struct strangers {
 
 /* True if a stranger is using the card. */
 bool strangers_weigh(struct strangers *strangers, const struct reading *reading);
+/* So much time has passed with no reading to show one. */
+void strangers_unseen(struct strangers *strangers, uint64_t span);
 /* What is left to bill of `share`. */
 uint64_t strangers_discount(struct strangers *strangers, uint64_t share, uint32_t rivals);
 

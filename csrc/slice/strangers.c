@@ -55,6 +55,14 @@ static double proven_discount(const struct sightings *past, const struct reading
     return ours < 1 ? 1 - ours : 0;
 }
 
+void strangers_unseen(struct strangers *strangers, uint64_t span)
+{
+    strangers->discount = 0;
+    strangers->absent_for += span;
+    if (strangers->absent_for > FORGOTTEN_AFTER)
+        strangers->past = (struct sightings){0};
+}
+
 bool strangers_weigh(struct strangers *strangers, const struct reading *reading)
 {
     double used = ((double)reading->own + reading->others) / 100;
@@ -62,12 +70,13 @@ bool strangers_weigh(struct strangers *strangers, const struct reading *reading)
     strangers->unexplained += (unexplained - strangers->unexplained) / 4;
     strangers->in_sight = reading->others ? IN_SIGHT : excess(strangers->in_sight, reading->span);
     bool present = strangers->unexplained > PRESENT && strangers->in_sight;
-    strangers->absent_for = present ? 0 : strangers->absent_for + reading->span;
-    if (strangers->absent_for > FORGOTTEN_AFTER)
-        strangers->past = (struct sightings){0};
-    if (present)
-        remember(&strangers->past, reading);
-    strangers->discount = present ? proven_discount(&strangers->past, reading) : 0;
+    if (!present) {
+        strangers_unseen(strangers, reading->span);
+        return false;
+    }
+    strangers->absent_for = 0;
+    remember(&strangers->past, reading);
+    strangers->discount = proven_discount(&strangers->past, reading);
     strangers->allowance = MOST_AT_ONCE;
-    return present;
+    return true;
 }

@@ -25,6 +25,7 @@ def c():
     library.strangers_weigh.restype = c_bool
     library.strangers_discount.restype = c_uint64
     library.strangers_discount.argtypes = (c_void_p, c_uint64, c_uint32)
+    library.strangers_unseen.argtypes = (c_void_p, c_uint64)
     return library
 
 
@@ -99,3 +100,11 @@ def test_the_discount_ends_when_a_hog_leaves_or_eases_off(c, cap, afterwards):
         shares = capped.run(MINUTE, **afterwards)
         assert worst_window(shares) <= cap + 10
         assert fmean(shares[1:]) <= cap + 1
+
+
+@pytest.mark.parametrize(("seconds", "forgotten"), [(2, False), (60, True)])
+def test_the_evidence_does_not_outlast_a_long_pause(c, seconds, forgotten):
+    capped = Slice(c, 1)
+    capped.run(3 * MINUTE, ours=0.5)
+    c.strangers_unseen(capped.state, seconds * 10**9)
+    assert (max(capped.run(5, ours=0.5)) == 15) == forgotten
