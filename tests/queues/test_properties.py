@@ -110,9 +110,12 @@ def play(seed):
 
 
 @pytest.mark.parametrize("batch", range(4))
-def test_no_cap_gang_or_guarantee_is_ever_broken_and_all_that_fits_gets_done(batch):
+@pytest.mark.parametrize(("first", "size", "floor"), [(0, 15, 5), (150, 8, 0)])
+def test_no_cap_gang_or_guarantee_is_ever_broken_and_all_that_fits_gets_done(
+    batch, first, size, floor
+):
     evictions = 0
-    for seed in range(150 + 8 * batch, 158 + 8 * batch):
+    for seed in range(first + size * batch, first + size * (batch + 1)):
         world, count = play(seed)
         evictions += count
         world.node = world.node._replace(cards=tuple(Card(*c[:3]) for c in world.node.cards))
@@ -120,7 +123,7 @@ def test_no_cap_gang_or_guarantee_is_ever_broken_and_all_that_fits_gets_done(bat
             world.exit(next(iter(running)))
         waiting = [one for one in world.jobs.values() if not one.finished]
         assert all(never_fits(world.node, world.queues, one) for one in waiting), seed
-    assert evictions > 0
+    assert evictions > floor
 
 
 def test_a_pass_changes_nothing_and_repeats_itself():
