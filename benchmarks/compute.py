@@ -39,10 +39,7 @@ SETTLED = {
     "1 ms, 50,000 blocks": "us=1000",
     "20 ms, 1,000,000 blocks": "us=20000",
 }
-STRANGERS = {
-    "a hog": ("us=1000", HOG),
-    "100 µs bursts": ("us=1000", "us=100 wait=1"),
-}
+STRANGERS = {"a hog": HOG, "100 µs bursts": "us=100 wait=1"}
 LIGHT = {
     "2 ms, then 8 on the host": "us=2000 wait=1 gap=8000",
     "100 µs, then 400 on the host": "us=100 wait=1 gap=400",
@@ -121,8 +118,8 @@ def rows() -> Iterator[Row]:
         for name, tenants in company.items():
             settings = {"turn_us": turn * 1000}
             yield Row(f"turns of {turn} ms: {name}", "±3", tenants, within_3, 8, settings)
-    for name, (ours, theirs) in STRANGERS.items():
-        pair = [Tenant(30, ours), Tenant(None, theirs)]
+    for name, load in STRANGERS.items():
+        pair = [Tenant(30, "us=1000"), Tenant(None, load)]
         name = f"no library next door: {name}"
         yield Row(f"{name}, at first", "never over", pair, not_over)
         yield Row(f"{name}, second minute", "never over", pair, not_over, 60, {"settle": 60})

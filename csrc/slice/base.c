@@ -1,5 +1,7 @@
 #include "slice/base.h"
 
+#include <errno.h>
+#include <fcntl.h>
 #include <limits.h>
 #include <linux/futex.h>
 #include <stdarg.h>
@@ -26,6 +28,17 @@ void hs_copy_text(char *to, const char *from, size_t size)
     size_t length = strnlen(from, size - 1);
     memcpy(to, from, length);
     memset(to + length, 0, size - length);
+}
+
+int hs_above_streams(int fd)
+{
+    if (fd < 0 || fd > STDERR_FILENO)
+        return fd;
+    int moved = fcntl(fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+    int failure = moved < 0 ? errno : 0;
+    close(fd);
+    errno = failure;
+    return moved;
 }
 
 int hs_fstat(int fd, struct stat *status)

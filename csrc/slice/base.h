@@ -48,6 +48,8 @@ static inline void raise_to(uint64_t *place, uint64_t value)
 __attribute__((format(printf, 2, 3))) int hs_fail(struct hs_error *error, const char *format, ...);
 /* Copy at most size - 1 characters, and pad with zeros. */
 void hs_copy_text(char *to, const char *from, size_t size);
+/* Move a new descriptor clear of 0 to 2, which a daemon may have closed and will write to. */
+int hs_above_streams(int fd);
 int hs_fstat(int fd, struct stat *status);
 /* pread that gives false unless every byte came. */
 bool hs_read_at(int fd, void *buffer, size_t size, size_t offset);

@@ -63,9 +63,7 @@ static bool reopen(struct busy_page *page)
         fchmod(opened, 0666);
     if (opened < 0 && errno == EEXIST) /* a neighbour started at the same moment */
         opened = open(page->path, FLAGS);
-    int fd = opened < 0 ? -1 : fcntl(opened, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
-    if (opened >= 0)
-        close(opened);
+    int fd = hs_above_streams(opened);
     if (fd >= 0 && hs_fstat(fd, &status) == 0 && S_ISREG(status.st_mode) && status.st_nlink == 1) {
         page->fd = fd;
         page->device = status.st_dev;

@@ -24,18 +24,6 @@ static void make_folders(const char *file)
     }
 }
 
-/* Keep clear of 0 to 2, which a daemon may have closed and will write to. */
-static int above_standard_streams(int fd)
-{
-    if (fd < 0 || fd > STDERR_FILENO)
-        return fd;
-    int moved = fcntl(fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
-    int failure = moved < 0 ? errno : 0;
-    close(fd);
-    errno = failure;
-    return moved;
-}
-
 static int open_or_create(const char *path)
 {
     for (int try = 0;; try++) {
@@ -92,7 +80,7 @@ int slice_attach(struct slice *slice, const struct hs_config *config, struct hs_
     *slice = (struct slice){
         .config = *config, .slot = NO_SLOT, .guard = PTHREAD_MUTEX_INITIALIZER, .life_fd = -1};
     make_absolute(slice->config.cache);
-    slice->fd = above_standard_streams(open_or_create(slice->config.cache));
+    slice->fd = hs_above_streams(open_or_create(slice->config.cache));
     if (slice->fd < 0)
         return hs_fail(error, "cannot open the cache file %s (%s): " CACHE_MEND, config->cache,
                        errno == ELOOP ? "it is a symbolic link" : strerror(errno));
@@ -131,7 +119,7 @@ void slice_detach(struct slice *slice)
 
 int slice_reopen(const struct slice *slice)
 {
-    int fd = above_standard_streams(open(slice->config.cache, OPEN_FLAGS));
+    int fd = hs_above_streams(open(slice->config.cache, OPEN_FLAGS));
     if (fd < 0 || is_our_file(slice, fd))
         return fd;
     close(fd);

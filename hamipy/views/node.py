@@ -7,9 +7,8 @@ from pathlib import Path
 
 from hamipy.coordinator.scan import Place, scan
 from hamipy.nvml import CardInfo, find_card
-from hamipy.paths import NoHomeError
+from hamipy.paths import NoHomeError, home
 from hamipy.slice import CacheError, read_cache
-from hamipy.slice.environment import home_of
 from hamipy.slice.registry import SliceInfo, list_slices
 from hamipy.views.gather import cards_or_none, view_snapshot
 from hamipy.views.model import NodeCard, NodeView, SliceView
@@ -31,7 +30,7 @@ def _run_name(run: SliceInfo) -> str:
 
 def _runs(roots: Sequence[Path], notes: list[str]) -> dict[Path, SliceInfo]:
     try:
-        homes = [root.parent if root.name == "slices" else root for root in roots] or [home_of({})]
+        homes = [root.parent if root.name == "slices" else root for root in roots] or [home()]
         return {run.cache.resolve(): run for h in homes for run in list_slices(h, clean=False)}
     except NoHomeError:
         return {}

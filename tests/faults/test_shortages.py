@@ -17,6 +17,7 @@ from tests.support.cuda import (
     launch,
     load_kernel,
     nvml_memory,
+    start_together,
 )
 from tests.support.tools import PATIENCE, slow
 
@@ -24,30 +25,11 @@ CACHE = "/tmp/slice.cache"
 MS_REMOUNT_READ_ONLY = 0x21
 
 
-def test_300_start_at_once_and_share_one_budget(lab):
-    lab.machine(context_mib=2)
-    pod = lab.pod("1g")
-    crowd = [pod.process() for _ in range(300)]
-    for worker in crowd:
-        worker.send("cuInit", 0)
-    assert [worker.receive() for worker in crowd] == [0] * 300
-    assert hami.Monitor(pod.cache.read_bytes()).pids() == {worker.pid for worker in crowd}
-    # All are inside the driver together, so nothing of ours has put them in a queue.
-    with lab.sim.delay("cuDevicePrimaryCtxRetain", 600) as rule:
-        for worker in crowd:
-            worker.send("cuDevicePrimaryCtxRetain", U64(), 0)
-        wait_for(lambda: rule.hits, 300)
-
-
 @slow
 def test_300_contexts_made_at_once_are_each_charged(lab):
     lab.machine(context_mib=2)
     pod = lab.pod("1g")
-    crowd = [pod.process() for _ in range(300)]
-    for call in (("cuInit", 0), ("cuDevicePrimaryCtxRetain", U64(), 0)):
-        for worker in crowd:
-            worker.send(*call)
-        assert [worker.receive() for worker in crowd] == [0] * 300
+    start_together([pod.process() for _ in range(300)])
     wait_for(lambda: hami.Monitor(pod.cache.read_bytes()).used(), 600 * MIB)
 
 

@@ -70,8 +70,7 @@ def test_it_loads_on_real_glibc_2_17_with_a_real_driver(lab):
 def test_the_limit_holds_on_real_glibc_2_17(lab):
     flags, command = old_glibc()
     # Only the simulator is taken from this build. The library is the checkout's own.
-    newer = "-DF_OFD_GETLK=36 -DF_OFD_SETLK=37 -Dexplicit_bzero=bzero"
-    variables = {"CFLAGS": f"{flags[0]} -O0 {newer}", "LDFLAGS": " ".join(flags)}
+    variables = {"CFLAGS": f"{flags[0]} -O0", "LDFLAGS": " ".join(flags)}
     build = [sys.executable, ROOT / "build_ext.py", "--into", lab.folder]
     subprocess.run(build, env=os.environ | variables, check=True)
     worker = lab.launch(command(lab.folder / "lib/sim"), lab.pod("1g").environment()).use_device()

@@ -182,17 +182,22 @@ def test_nobody_joins_a_file_that_is_still_being_adopted(lab):
         assert nvml_memory(worker) == (100 * MIB, 48 * MIB, 52 * MIB)
 
 
-def test_a_crowd_starts_with_no_queue(lab):
-    pod = lab.pod("4g")
-    crowd = [pod.process() for _ in range(128)]
+@pytest.mark.parametrize(
+    ("count", "limit", "machine"), [(128, "4g", {}), (300, "1g", {"context_mib": 2})]
+)
+def test_a_crowd_starts_with_no_queue(lab, count, limit, machine):
+    lab.machine(**machine)
+    pod = lab.pod(limit)
+    crowd = [pod.process() for _ in range(count)]
     for worker in crowd:
         worker.send("cuInit", 0)
-    assert [worker.receive() for worker in crowd] == [0] * 128
+    assert [worker.receive() for worker in crowd] == [0] * count
     assert hami.Monitor(pod.cache.read_bytes()).pids() == {worker.pid for worker in crowd}
+    # All are inside the driver together, so nothing of ours has put them in a queue.
     with lab.sim.delay("cuDevicePrimaryCtxRetain", 600) as rule:
         for worker in crowd:
             worker.send("cuDevicePrimaryCtxRetain", U64(), 0)
-        wait_for(lambda: rule.hits, 128)
+        wait_for(lambda: rule.hits, count)
 
 
 def test_a_start_takes_no_context_of_ours(lab):
