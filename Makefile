@@ -46,7 +46,9 @@ gpu-wheels: build
 # LIBRARY=/path/to/libvgpu.so measures another enforcer in the same run; ONLY=text picks rows.
 BENCH_OPTIONS = $(addprefix --library ,$(LIBRARY)) --only '$(ONLY)'
 .PHONY: bench-coordinator bench-queues
-bench: bench-overhead bench-compute bench-views bench-coordinator bench-queues
+# A missed target fails the run, but only after every table is printed.
+bench:
+	@$(MAKE) -j1 -k bench-overhead bench-compute bench-views bench-coordinator bench-queues
 
 bench-overhead bench-compute: bench-%: build
 	$(BIN)/python -m benchmarks.$* $(BENCH_OPTIONS)
@@ -56,8 +58,8 @@ bench-views: build
 	$(BIN)/python -m benchmarks.views
 
 bench-coordinator: build
-	$(BIN)/python -m benchmarks.coordinator
-	$(BIN)/python -m benchmarks.coordinator_sharing
+	$(BIN)/python -m benchmarks.coordinator; status=$$?; \
+	$(BIN)/python -m benchmarks.coordinator_sharing && exit $$status
 
 bench-queues: build
 	$(BIN)/python -m benchmarks.queues
