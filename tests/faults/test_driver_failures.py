@@ -1,9 +1,6 @@
 """Every driver call that a workload leads to, the library's own included, fails in turn."""
 
 import contextlib
-import os
-
-import pytest
 
 from tests.support import GIB, MIB, DriverError, wait_for
 from tests.support.allocators import PATHS, empty_caches, graph, module
@@ -76,7 +73,5 @@ def test_each_call_failing_always(lab):
     try_each(lab, lambda count: [(0, None)])
 
 
-@pytest.mark.skipif(not os.environ.get("SOAK"), reason="make soak runs it")
-@pytest.mark.timeout(900)
 def test_each_call_failing_once(lab):
     try_each(lab, lambda count: [(after, 1) for after in range(min(count, 4))])

@@ -9,8 +9,6 @@ from tests.faults.storm import new_board, tenant_program
 from tests.support.tools import slow
 
 pytestmark = [slow, pytest.mark.timeout(900)]
-# What TSan finds depends on the scheduler, so it is no gate for CI.
-long = pytest.mark.skipif(not os.environ.get("SOAK"), reason="make soak runs it")
 SUITES = ("arrays", "cache_file", "cards", "evidence", "graphs", "paths", "pools", "views", "vmm")
 
 
@@ -20,7 +18,7 @@ class Sanitized:
         self.library = variant.build(folder, f"-O0 -g1 {self.flag}")
         log = f"log_path={folder}/report"
         self.variables = {
-            # The library keeps its records until the process ends, and comes before the runtime.
+            # Python leaks at exit, and the library is loaded before the sanitizer's runtime.
             "ASAN_OPTIONS": f"{log}:detect_leaks=0:verify_asan_link_order=0",
             "UBSAN_OPTIONS": f"{log}:halt_on_error=1:print_stacktrace=1",
             "TSAN_OPTIONS": f"{log}:die_after_fork=0:atexit_sleep_ms=0",
@@ -30,7 +28,7 @@ class Sanitized:
         return "".join(path.read_text() for path in self.folder.glob("report.*"))
 
 
-@pytest.fixture(scope="module", params=["address,undefined", pytest.param("thread", marks=long)])
+@pytest.fixture(scope="module", params=["address,undefined", "thread"])
 def sanitized(request, tmp_path_factory):
     return Sanitized(tmp_path_factory.mktemp("sanitized"), request.param)
 
@@ -38,7 +36,10 @@ def sanitized(request, tmp_path_factory):
 @pytest.mark.parametrize("cores", [None, 30])
 def test_threads_that_allocate_launch_and_make_contexts(lab, sanitized, cores):
     lab.machine(context_mib=2)
-    pod = lab.pod("200m", cores=cores, library=sanitized.library, **sanitized.variables)
+    variables = dict(sanitized.variables)
+    if os.environ.get("SOAK"):  # the leak check needs ptrace, which a container may refuse
+        variables["ASAN_OPTIONS"] += ":detect_leaks=1"
+    pod = lab.pod("200m", cores=cores, library=sanitized.library, **variables)
     board, rows = new_board(lab)
     result = pod.run(
         tenant_program(sanitized.flag, "-g"), board, "0", "1", "threads", kernel_us=200
