@@ -1,14 +1,43 @@
 /* Graph memory: a cache of the driver's for each card, which grows when a graph with allocation
  * nodes is uploaded or launched, and shrinks only when it is trimmed. */
+#include <errno.h>
+
 #include "shim/memory.h"
+
+/* The driver can block a launch until another thread acts, so waits for one are rationed: this much
+ * at a stretch, and one part in RATION of the time. */
+#define LONGEST_WAIT (500 * MS)
+#define RATION 100
 
 /* A bit for each card. While it is 0, graphs cost nothing to follow. */
 PER_PROCESS uint32_t cards_with_graph_memory;
+/* Graphs between their upload and the return of their launch. To the driver their memory is still
+ * idle, so a trim would take it and another graph would share it. It rises under the caches' lock.
+ */
+PER_PROCESS static int launching;
 
 void graphs_note_allocation(struct card *card)
 {
     if (card)
         __atomic_or_fetch(&cards_with_graph_memory, 1U << card->device, __ATOMIC_SEQ_CST);
+}
+
+bool graphs_await_launches(void)
+{
+    PER_PROCESS static uint64_t ration_spent_until;
+    while (LOAD(launching)) {
+        uint64_t began = hs_now();
+        if (ration_spent_until > began + LONGEST_WAIT * RATION)
+            return false;
+        pthread_mutex_unlock(&caches);
+        int saved = errno;
+        hs_sleep(20 * US);
+        errno = saved;
+        uint64_t waited = min64(hs_now() - began, MS); /* more is the scheduler's doing */
+        pthread_mutex_lock(&caches);
+        ration_spent_until = max64(ration_spent_until, began) + waited * RATION;
+    }
+    return true;
 }
 
 static uint64_t reserved_on(const struct card *card)
@@ -63,6 +92,7 @@ static void growth_begin(void)
 {
     gate_enter();
     pthread_mutex_lock(&caches);
+    graphs_await_launches();
 }
 
 /* After a call that may have grown the cache. If that does not fit, it is undone: `created` is
@@ -91,9 +121,9 @@ static CUresult growth_end(struct request *request, CUresult result, CUgraphExec
     return result;
 }
 
-static CUresult upload(const char *name, CUgraphExec graph, CUstream stream)
+static CUresult upload(CUgraphExec graph, CUstream stream)
 {
-    struct request request = {.call = name, .card = card_of_stream(stream)};
+    struct request request = {.call = "cuGraphUpload", .card = card_of_stream(stream)};
     CUresult result;
     do {
         growth_begin();
@@ -102,11 +132,19 @@ static CUresult upload(const char *name, CUgraphExec graph, CUstream stream)
     return result;
 }
 
-CUresult graphs_admit(CUgraphExec graph, CUstream stream)
+CUresult graphs_launch(struct request *request, const struct graph_launch *call)
 {
+    growth_begin();
+    ADD(launching, 1);
+    CUresult uploaded = CUDA(cuGraphUpload, call->graph, call->actual_stream);
+    CUresult result = growth_end(request, uploaded, NULL, &call->actual_stream);
     /* Any other error is the launch's own to report. */
-    bool refused = upload("cuGraphLaunch", graph, stream) == CUDA_ERROR_OUT_OF_MEMORY;
-    return refused ? CUDA_ERROR_OUT_OF_MEMORY : CUDA_SUCCESS;
+    if (result != OVER_LIMIT && result != CUDA_ERROR_OUT_OF_MEMORY) {
+        result = call->launch(call->graph, call->stream);
+        caches_refresh(false); /* it may have taken more than its upload did */
+    }
+    ADD(launching, -1);
+    return result;
 }
 
 EXPORT CUresult cuGraphUpload(CUgraphExec graph, CUstream stream)
@@ -114,7 +152,7 @@ EXPORT CUresult cuGraphUpload(CUgraphExec graph, CUstream stream)
     UNLESS_ACTIVE(cuGraphUpload, graph, stream);
     if (!LOAD(cards_with_graph_memory) || stream_capturing(stream))
         return real.cuGraphUpload(graph, stream);
-    return upload("cuGraphUpload", graph, stream);
+    return upload(graph, stream);
 }
 
 EXPORT CUresult cuGraphUpload_ptsz(CUgraphExec graph, CUstream stream)
@@ -122,7 +160,7 @@ EXPORT CUresult cuGraphUpload_ptsz(CUgraphExec graph, CUstream stream)
     UNLESS_ACTIVE(cuGraphUpload_ptsz, graph, stream);
     if (!LOAD(cards_with_graph_memory) || stream_capturing(per_thread(stream)))
         return real.cuGraphUpload_ptsz(graph, stream);
-    return upload("cuGraphUpload", graph, per_thread(stream));
+    return upload(graph, per_thread(stream));
 }
 
 /* Instantiation can upload, and the driver reserves the right to take the memory then anyway. */
@@ -179,7 +217,10 @@ EXPORT CUresult cuGraphInstantiateWithParams_ptsz(CUgraphExec *created, CUgraph 
 EXPORT CUresult cuDeviceGraphMemTrim(CUdevice device)
 {
     UNLESS_ACTIVE(cuDeviceGraphMemTrim, device);
+    pthread_mutex_lock(&caches);
+    graphs_await_launches();
     CUresult result = real.cuDeviceGraphMemTrim(device);
+    pthread_mutex_unlock(&caches);
     caches_refresh(false);
     return result;
 }

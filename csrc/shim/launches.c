@@ -55,22 +55,39 @@ LAUNCH(cuGraphLaunch, legacy(stream), (CUgraphExec graph, CUstream stream), grap
 LAUNCH(cuGraphLaunch_ptsz, per_thread(stream), (CUgraphExec graph, CUstream stream), graph, stream)
 // clang-format on
 
-static inline bool graph_is_refused(CUgraphExec graph, CUstream stream)
+static inline bool may_take_memory(CUstream stream)
 {
-    return UNLIKELY(LOAD(cards_with_graph_memory)) && !stream_capturing(stream) &&
-           graphs_admit(graph, stream) != CUDA_SUCCESS;
+    return UNLIKELY(LOAD(cards_with_graph_memory)) && !stream_capturing(stream);
+}
+
+/* The hold comes first: memory that is checked before it may be gone after. */
+static __attribute__((noinline)) CUresult launch_with_memory(struct graph_launch call)
+{
+    struct request request = {.call = "cuGraphLaunch", .card = card_of_stream(call.actual_stream)};
+    CUresult result;
+    do {
+        struct launch launch = {0};
+        if (!lane_passes(call.actual_stream, true))
+            launch_begin(&launch, call.actual_stream);
+        result = launch_end(&launch, graphs_launch(&request, &call));
+    } while (retry(&request, &result));
+    return result;
 }
 
 EXPORT CUresult cuGraphLaunch(CUgraphExec graph, CUstream stream)
 {
-    return graph_is_refused(graph, stream) ? CUDA_ERROR_OUT_OF_MEMORY
-                                           : metered_cuGraphLaunch(graph, stream);
+    if (!may_take_memory(stream) || !real.cuGraphLaunch)
+        return metered_cuGraphLaunch(graph, stream);
+    return launch_with_memory(
+        (struct graph_launch){real.cuGraphLaunch, graph, stream, legacy(stream)});
 }
 
 EXPORT CUresult cuGraphLaunch_ptsz(CUgraphExec graph, CUstream stream)
 {
-    return graph_is_refused(graph, per_thread(stream)) ? CUDA_ERROR_OUT_OF_MEMORY
-                                                       : metered_cuGraphLaunch_ptsz(graph, stream);
+    if (!may_take_memory(per_thread(stream)) || !real.cuGraphLaunch_ptsz)
+        return metered_cuGraphLaunch_ptsz(graph, stream);
+    return launch_with_memory(
+        (struct graph_launch){real.cuGraphLaunch_ptsz, graph, stream, per_thread(stream)});
 }
 
 EXPORT CUresult cuLaunchCooperativeKernelMultiDevice(CUDA_LAUNCH_PARAMS *list, unsigned int count,

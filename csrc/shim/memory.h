@@ -152,6 +152,16 @@ bool caches_refresh(bool trim);
 /* Wait, within bounds, for a stream to reach work that we must undo. */
 void stream_drain(CUstream stream);
 void graphs_note_allocation(struct card *card);
-/* Before a launch: upload the graph, and refuse it if its memory does not fit. */
-CUresult graphs_admit(CUgraphExec graph, CUstream stream);
+/* Before graph memory is trimmed or grown: wait for other threads' graph launches to return. False
+ * if one has not. Hold the caches' lock, which it gives up meanwhile. */
+bool graphs_await_launches(void);
+
+struct graph_launch {
+    CUresult (*launch)(CUgraphExec, CUstream);
+    CUgraphExec graph;
+    CUstream stream, actual_stream; /* as given, and with no default left to the call's form */
+};
+
+/* One attempt: upload the graph, and launch it if its memory fits. */
+CUresult graphs_launch(struct request *request, const struct graph_launch *call);
 extern uint32_t cards_with_graph_memory;

@@ -116,9 +116,10 @@ bool caches_refresh(bool trim)
     /* The holder may be waiting for a stream; it refreshes the books itself before it leaves. */
     if (!lock_within(&caches, 50 * MS))
         return false;
+    bool trim_graphs = trim && graphs_await_launches();
     CUstreamCaptureMode mode = relax();
     bool changed = pools_refresh(trim);
-    changed |= graphs_refresh(trim);
+    changed |= graphs_refresh(trim_graphs);
     unrelax(mode);
     pthread_mutex_unlock(&caches);
     return changed;

@@ -85,10 +85,16 @@
   only: idle_caches
 - name: admit every graph
   file: shim/graphs.c
-  old: "return refused ? CUDA_ERROR_OUT_OF_MEMORY : CUDA_SUCCESS;"
-  new: "return CUDA_SUCCESS;"
+  old: "if (result != OVER_LIMIT && result != CUDA_ERROR_OUT_OF_MEMORY) {"
+  new: "{"
   tests: shim/test_graphs.py
   only: too_large
+- name: trim under a graph that is being launched
+  file: shim/pools.c
+  old: "trim && graphs_await_launches();"
+  new: "trim;"
+  tests: shim/test_graph_races.py
+  only: call_for_room
 - name: ignore unannounced memory
   file: shim/survey.c
   old: "memory_force(card, HS_UNANNOUNCED, (uint64_t)gap);"
