@@ -23,6 +23,17 @@ static __attribute__((noinline)) CUresult free_import(enum free_form form, CUdev
     return import_end(&import, call_free(form, address, stream));
 }
 
+/* A free in a stream may still pin the page of a small pointer. */
+static inline struct card *card_if_page_may_stay(const struct pointer *pointer)
+{
+    if (LIKELY(!LOAD(frees_pending)) || pointer->type != POINTER_PLAIN)
+        return NULL;
+    struct card *card = ((struct context *)pointer->owner)->card;
+    bool may_stay =
+        pointer->size < card->page && LOAD(card->awaits_synchronize) && LOAD(card->measured);
+    return may_stay ? card : NULL;
+}
+
 static ALWAYS_INLINE CUresult release(enum free_form form, CUdeviceptr address, CUstream stream)
 {
     struct pointer pointer;
@@ -35,12 +46,16 @@ static ALWAYS_INLINE CUresult release(enum free_form form, CUdeviceptr address, 
         return free_import(form, address, stream);
     }
     CUresult result = call_free(form, address, stream);
+    struct card *unsure = known && form < FREE_ASYNC ? card_if_page_may_stay(&pointer) : NULL;
     books_lock();
     if (LIKELY(known && result == CUDA_SUCCESS))
-        pointer_release(&pointer, form >= FREE_ASYNC);
+        pointer_release(&pointer, form >= FREE_ASYNC || unsure);
     else if (known)
         pointer_record(&pointer);
+    bool page_in_doubt = unsure && unsure->doubted;
     books_leave();
+    if (UNLIKELY(page_in_doubt))
+        survey(unsure);
     /* While it was expected to arrive, it may have hidden unannounced memory that has gone. */
     if (UNLIKELY(known && pointer.type == POINTER_MANAGED) && !managed_is_unlisted())
         survey(((struct context *)pointer.owner)->card);

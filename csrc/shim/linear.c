@@ -185,25 +185,38 @@ static void conclude(bool listed)
     books_unlock();
 }
 
-/* Nothing says whether NVML's figure includes managed memory, so it is tried out: one page, written
- * so that it is on the card, and freed again. If that fails, the next allocation tries again. */
-static void learn_whether_listed(struct card *card)
+/* One page, written so that it is on the card, and freed again. Unless the figure ends where it
+ * began, something else has moved it, such as another thread's trim. */
+static enum listed try_a_page(struct card *card)
 {
     uint64_t before;
+    uint64_t with;
     uint64_t after;
     CUdeviceptr trial;
+    if (!identity_read(card, &before) ||
+        real.cuMemAllocManaged(&trial, card->page, CU_MEM_ATTACH_GLOBAL) != CUDA_SUCCESS)
+        return LISTED_UNKNOWN;
+    (void)CUDA(cuMemsetD8_v2, trial, 0, card->page);
+    bool read = identity_read(card, &with);
+    (void)CUDA(cuMemFree_v2, trial);
+    if (!read || !identity_read(card, &after) || after != before)
+        return LISTED_UNKNOWN;
+    return with >= before + card->page ? LISTED_YES : LISTED_NO;
+}
+
+/* Nothing says whether NVML's figure includes managed memory, so it is tried out. If that settles
+ * nothing, the next allocation tries again. */
+static void learn_whether_listed(struct card *card)
+{
     pthread_mutex_lock(&card->surveying);
     if (LOAD(managed_listed) == LISTED_UNKNOWN && card->measured && !LOAD(captures) &&
         gate_shut(100 * MS)) {
         CUstreamCaptureMode mode = relax();
-        if (identity_read(card, &before) &&
-            real.cuMemAllocManaged(&trial, card->page, CU_MEM_ATTACH_GLOBAL) == CUDA_SUCCESS) {
-            (void)CUDA(cuMemsetD8_v2, trial, 0, card->page);
-            bool rose = identity_read(card, &after) && after >= before + card->page;
-            (void)CUDA(cuMemFree_v2, trial);
-            uint64_t last;
-            conclude(rose && identity_read(card, &last) && last + card->page <= after);
-        }
+        enum listed listed = LISTED_UNKNOWN;
+        for (int try = 0; try < 3 && listed == LISTED_UNKNOWN; try++)
+            listed = try_a_page(card);
+        if (listed != LISTED_UNKNOWN)
+            conclude(listed == LISTED_YES);
         unrelax(mode);
         gate_open();
     }
@@ -217,6 +230,7 @@ EXPORT CUresult cuMemAllocManaged(CUdeviceptr *pointer, size_t size, unsigned in
     if (UNLIKELY(LOAD(managed_listed) == LISTED_UNKNOWN) && context &&
         LOAD(context->card->measured))
         learn_whether_listed(context->card);
+    survey_pending_frees();
     return allocate_rarely("cuMemAllocManaged",
                            (struct allocation){MANAGED, pointer, NULL, size, 1, flags});
 }

@@ -64,6 +64,8 @@ unsigned int identity_pid(void);
 
 void survey(struct card *card);
 void survey_all(void);
+/* Before a call that may complete frees in streams, or that allocates managed memory. */
+void survey_pending_frees(void);
 /* The watcher's form, which holds up no other call unless something has changed. */
 void survey_lightly(struct card *card);
 
@@ -147,8 +149,9 @@ bool graphs_refresh(bool trim);
 /* The driver may put off a pool's growth, and keep a freed block, until the host synchronizes with
  * something. This does so and waits for nothing. It needs a context and the relaxed mode. */
 bool pools_nudge(void);
-/* Takes both itself. */
-bool caches_refresh(bool trim);
+/* Takes both itself. Two calls give the same number only if no thread's refresh, from the end of
+ * the first to the end of the second, found a change. */
+uint64_t caches_refresh(bool trim);
 /* Wait, within bounds, for a stream to reach work that we must undo. */
 void stream_drain(CUstream stream);
 void graphs_note_allocation(struct card *card);

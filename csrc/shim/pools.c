@@ -66,8 +66,12 @@ void pool_resized(struct pool *pool, uint64_t reserved)
 void pool_release(struct pool *pool, uint64_t size)
 {
     STORE(pool->live, pool->live - size);
-    if (UNLIKELY(!LOAD(pool->handle))) /* only NVML can tell what a destroyed pool gives back */
-        STORE(pool->card->awaits_synchronize, true);
+    if (LIKELY(LOAD(pool->handle)))
+        return;
+    /* Only NVML can tell what a destroyed pool gives back. */
+    STORE(pool->card->awaits_synchronize, true);
+    if (LOAD(pool->card->measured) && !pool->managed)
+        pool->card->doubted += round_up(size, USUAL_GROWTH);
 }
 
 /* A destroyed pool cannot be asked; its memory lasts until its last allocation is freed. */
@@ -109,20 +113,22 @@ bool pools_refresh(bool trim)
     return changed;
 }
 
-bool caches_refresh(bool trim)
+uint64_t caches_refresh(bool trim)
 {
+    PER_PROCESS static uint64_t version;
     if (!LOAD(pools) && !LOAD(cards_with_graph_memory))
-        return false;
+        return LOAD(version);
     /* The holder may be waiting for a stream; it refreshes the books itself before it leaves. */
     if (!lock_within(&caches, 50 * MS))
-        return false;
+        return ADD(version, 1);
     bool trim_graphs = trim && graphs_await_launches();
     CUstreamCaptureMode mode = relax();
     bool changed = pools_refresh(trim);
     changed |= graphs_refresh(trim_graphs);
     unrelax(mode);
+    uint64_t seen = ADD(version, changed);
     pthread_mutex_unlock(&caches);
-    return changed;
+    return seen;
 }
 
 static CUresult meet(CUresult result, const CUmemoryPool *handle, const CUmemLocation *location,
@@ -215,7 +221,9 @@ EXPORT CUresult cuMemPoolDestroy(CUmemoryPool handle)
         STORE(pool->handle, NULL);
         books_lock();
         if (pool->card && LOAD(pool->card->measured) && !pool->managed) {
-            memory_doubt(pool->card, HS_POOLS, pool->reserved);
+            uint64_t staying = min64(round_up(pool->live, pool->card->page), pool->reserved);
+            memory_relabel(pool->card, HS_POOLS, HS_UNANNOUNCED, staying);
+            memory_doubt(pool->card, HS_POOLS, pool->reserved - staying);
             pool_resized(pool, 0);
         }
         if (pool->card)

@@ -26,10 +26,12 @@ static bool read_gap_exactly(struct card *card, int64_t *gap, uint64_t patience)
         return false;
     int saved = errno;
     bool known = false;
-    caches_refresh(false);
-    /* A synchronize shrinks a pool without entering the gate. */
-    for (int try = 0; try < 3 && !known; try++)
-        known = read_gap(card, gap) && !caches_refresh(false);
+    /* A synchronize or a trim shrinks a cache without entering the gate. */
+    uint64_t version = caches_refresh(false);
+    for (int try = 0; try < 3 && !known; try++) {
+        uint64_t before = version;
+        known = read_gap(card, gap) && (version = caches_refresh(false)) == before;
+    }
     gate_open();
     errno = saved;
     return known;
@@ -100,6 +102,17 @@ void survey_all(void)
 {
     EACH_CARD (card) {
         survey(card);
+    }
+}
+
+/* Later, what they released could not be told from managed memory that has yet to arrive. */
+void survey_pending_frees(void)
+{
+    if (managed_is_unlisted())
+        return;
+    EACH_CARD (card) {
+        if (LOAD(card->awaits_synchronize))
+            survey(card);
     }
 }
 

@@ -14,6 +14,8 @@ static __attribute__((noinline)) void credit_frees(void)
 /* frees_pending is never cleared: a free in another stream may wait for a later synchronize. */
 #define WAIT(symbol, ...)                                                                          \
     UNLESS_ACTIVE(symbol, __VA_ARGS__);                                                            \
+    if (UNLIKELY(LOAD(frees_pending)))                                                             \
+        survey_pending_frees();                                                                    \
     meter_wait_begins();                                                                           \
     CUresult result = real.symbol(__VA_ARGS__);                                                    \
     meter_wait_ends();                                                                             \

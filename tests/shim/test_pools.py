@@ -181,3 +181,15 @@ def test_a_plain_pointer_freed_in_a_stream_is_charged_until_the_card_has_it_back
     worker.cuMemFreeAsync(allocate(worker, ROOM), 0)
     assert pod.charged() == pod.held()
     assert fits(worker, ROOM)
+
+
+@pytest.mark.parametrize("when", ["synchronize", "call"])
+def test_a_free_in_a_stream_keeps_the_page_that_it_shares(lab, when):
+    pod = lab.pod("1g")
+    worker = pod.worker(async_free=when)
+    first, second = allocate(worker, 1000), allocate(worker, 1000)
+    worker.cuMemFreeAsync(first, 0)
+    worker.cuMemFree_v2(second)
+    assert pod.charged() == pod.held()
+    worker.cuCtxSynchronize()
+    assert pod.charged() == pod.held() == CONTEXT
