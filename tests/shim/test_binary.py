@@ -6,12 +6,13 @@ import shutil
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from elftools.elf.elffile import ELFFile
 
 from hamipy import paths
-from tests.support import GIB, INT, MIB, ROOT, U64, download
+from tests.support import GIB, INT, MIB, ROOT, U64, download, wait_for
 from tests.support.cuda import CONTEXT, allocate, assert_room, fits, nvml_memory
 from tests.support.drivers import hook_table, hooked, real_driver
 from tests.support.tools import exports, slow
@@ -129,6 +130,9 @@ def test_using_the_gpu_changes_no_signal_umask_or_variable(lab):
 def test_our_threads_take_none_of_the_programs_signals(lab):
     worker = lab.pod("1g").worker()
     allocate(worker, MIB)
+    tasks = Path(f"/proc/{worker.pid}/task")
+    # Until a thread first runs, the C library keeps all its signals blocked.
+    wait_for(lambda: "hamipy-watcher\n" in {name.read_text() for name in tasks.glob("*/comm")})
     wanted = (U64 * 16)(1 << signal.SIGTERM - 1)
     worker.call("pthread_sigmask", signal.SIG_BLOCK, wanted, None)
     worker.process.terminate()
