@@ -69,10 +69,7 @@ static ALWAYS_INLINE CUresult release(enum free_form form, CUdeviceptr address, 
             survey(card);
     } else if (form < FREE_ASYNC) {
         caches_refresh(false);
-        EACH_CARD (card) {
-            if (LOAD(card->awaits_synchronize))
-                survey(card);
-        }
+        survey_awaiting();
     }
     return result;
 }

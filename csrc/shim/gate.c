@@ -9,7 +9,7 @@
 PER_PROCESS struct gate gate;
 PER_THREAD int gate_depth;
 
-static void pause_briefly(void)
+void pause_briefly(void)
 {
     int saved = errno;
     hs_sleep(PAUSE);

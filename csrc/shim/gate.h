@@ -61,5 +61,7 @@ static inline void gate_leave(void)
 /* False if a call, such as a free that waits for a long kernel, is still inside after `ns`. */
 bool gate_shut(uint64_t ns);
 void gate_open(void);
+/* One step of a wait. It keeps errno. */
+void pause_briefly(void);
 /* pthread_mutex_lock, for at most `ns`. */
 bool lock_within(pthread_mutex_t *mutex, uint64_t ns);

@@ -1,7 +1,5 @@
 /* Graph memory: a cache of the driver's for each card, which grows when a graph with allocation
  * nodes is uploaded or launched, and shrinks only when it is trimmed. */
-#include <errno.h>
-
 #include "shim/memory.h"
 
 /* The driver can block a launch until another thread acts, so waits for one are rationed: this much
@@ -30,9 +28,7 @@ bool graphs_await_launches(void)
         if (ration_spent_until > began + LONGEST_WAIT * RATION)
             return false;
         pthread_mutex_unlock(&caches);
-        int saved = errno;
-        hs_sleep(20 * US);
-        errno = saved;
+        pause_briefly();
         uint64_t waited = min64(hs_now() - began, MS); /* more is the scheduler's doing */
         pthread_mutex_lock(&caches);
         ration_spent_until = max64(ration_spent_until, began) + waited * RATION;

@@ -64,6 +64,8 @@ unsigned int identity_pid(void);
 
 void survey(struct card *card);
 void survey_all(void);
+/* The cards on which a free awaits a synchronize. */
+void survey_awaiting(void);
 /* Before a call that may complete frees in streams, or that allocates managed memory. */
 void survey_pending_frees(void);
 /* The watcher's form, which holds up no other call unless something has changed. */

@@ -105,15 +105,19 @@ void survey_all(void)
     }
 }
 
-/* Later, what they released could not be told from managed memory that has yet to arrive. */
-void survey_pending_frees(void)
+void survey_awaiting(void)
 {
-    if (managed_is_unlisted())
-        return;
     EACH_CARD (card) {
         if (LOAD(card->awaits_synchronize))
             survey(card);
     }
+}
+
+/* Later, what they released could not be told from managed memory that has yet to arrive. */
+void survey_pending_frees(void)
+{
+    if (!managed_is_unlisted())
+        survey_awaiting();
 }
 
 void survey_lightly(struct card *card)

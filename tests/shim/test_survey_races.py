@@ -7,14 +7,19 @@ from tests.support.allocators import linear_freed_in_a_stream, managed, own_pool
 from tests.support.cuda import CONTEXT, FLOAT, assert_room, default_pool, packed
 
 
+def pool_with_idle_memory(worker):
+    pool = default_pool(worker, caching=True)
+    worker.cuMemFreeAsync(worker.cuMemAllocAsync(U64, 128 * MIB, 0), 0)
+    worker.cuCtxSynchronize()
+    return pool
+
+
 def test_another_threads_trim_is_no_part_of_what_a_call_costs(lab):
     """The trim is booked between NVML's reading and the reading of the books."""
     pod = lab.pod("1g")
     worker = pod.worker()
     rival = worker.thread().use_device()
-    pool = default_pool(worker, caching=True)
-    worker.cuMemFreeAsync(worker.cuMemAllocAsync(U64, 128 * MIB, 0), 0)
-    worker.cuCtxSynchronize()
+    pool = pool_with_idle_memory(worker)
     creating = lab.sim.delay("cuArrayCreate", 0.1, late=True)
     worker.send("cuArrayCreate_v2", U64(), packed("2Q2I", 4096, 1024, FLOAT, 1))
     wait_for(lambda: creating.hits, 1)
@@ -29,9 +34,7 @@ def test_another_threads_trim_does_not_spoil_the_trial_of_managed_memory(lab):
     pod = lab.pod("1g")
     worker = pod.worker(nvml_counts_managed=True)
     rival = worker.thread().use_device()
-    pool = default_pool(worker, caching=True)
-    worker.cuMemFreeAsync(worker.cuMemAllocAsync(U64, 128 * MIB, 0), 0)
-    worker.cuCtxSynchronize()
+    pool = pool_with_idle_memory(worker)
     trying = lab.sim.delay("cuMemsetD8", 0.1, times=1)
     worker.send("cuMemAllocManaged", pointer := U64(), 64 * MIB, 1)
     wait_for(lambda: trying.hits, 1)
