@@ -1,10 +1,10 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-C_FILES = $(shell find csrc tests benchmarks examples -name '*.[ch]')
+C_FILES = $(shell find csrc tests benchmarks examples -name '*.[ch]' -not -path 'tests/nvmock/*')
 TIDY_FILES ?= $(shell find csrc -name '*.c' -not -path 'csrc/compat/*')
 
-.PHONY: build demo test test-gpu gpu-wheels lint lint-python lint-c format clean bench bench-overhead bench-compute
+.PHONY: build demo test test-mock test-gpu gpu-wheels lint lint-python lint-c format clean bench bench-overhead bench-compute
 
 build: $(VENV)/.test
 	@$(BIN)/python build_ext.py
@@ -26,7 +26,12 @@ demo: build
 	$(BIN)/hamipy run $$sim --memory 2000m --cores 30 -- $(BIN)/python examples/fill_memory.py --smi
 
 test: build
-	$(BIN)/python -m pytest -n 2 $(ARGS)
+	$(BIN)/python -m pytest -n 2 --ignore tests/mock $(ARGS)
+
+# NVIDIA's own libraries and the frameworks, on the mock kernel driver; docs/mock.md.
+test-mock: build
+	VENV=$(VENV) .ci/fetch mock frameworks
+	TEST_EVERYTHING=1 $(BIN)/python -m pytest -n 2 -o testpaths=tests/mock $(ARGS)
 
 # It installs nothing from the network. docs/hardware.md covers a machine with no $(VENV).
 test-gpu:

@@ -46,7 +46,7 @@ def test_the_real_ptxas_assembles_the_kernel(tmp_path, toolkit, card):
     assert int(re.search(r"Used (\d+) registers", done.stderr)[1]) <= 32
 
 
-@pytest.mark.parametrize("name", ["driver-debian", "driver-12", "driver-13"])
+@pytest.mark.parametrize("name", ["driver-535", "driver-12", "driver-13"])
 def test_real_drivers_resolve_each_call_to_the_abi_that_it_is_written_for(name):
     folder = next(download(name).resolve().rglob("libcuda.so.1")).parent
     text = "".join(path.read_text() for path in Path(load.__file__).parent.glob("*.py"))

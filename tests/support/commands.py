@@ -3,7 +3,6 @@
 import sys
 
 from hamipy.slice.launch import Slice
-from tests.support.lab import Pod
 
 HAMIPY = (sys.executable, "-m", "hamipy")
 
@@ -25,4 +24,4 @@ def inside(pod, *limits, **options):
     made = Slice(
         *limits, environment=pod.environment(HAMIPY_HOME=pod.lab.folder / "home"), **options
     )
-    return made, Pod(pod.lab, dict.fromkeys(pod.variables) | made.env)
+    return made, pod.lab.bare(**dict.fromkeys(pod.variables) | made.env)

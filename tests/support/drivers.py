@@ -3,19 +3,16 @@
 import re
 import shutil
 
-import pytest
 from elftools.elf.elffile import ELFFile
 
 from hamipy import paths
 from tests.support.tools import ROOT, download, exports
 
-REAL = ("driver-12", "driver-13", "driver-debian")
+REAL = ("driver-12", "driver-13", "driver-535")
 
 
 def real_driver(name):
     """The folder of one of NVIDIA's own libcuda.so.1 files."""
-    if name == "driver-debian" and not (ROOT / ".downloads" / name).exists():
-        pytest.skip("Debian's driver is not downloaded: run .ci/fetch on Debian")
     return next(download(name).rglob("libcuda.so.1")).parent
 
 

@@ -56,7 +56,7 @@ class Lab:
             "CUDA_DEVICE_MEMORY_LIMIT": memory,
             "CUDA_DEVICE_SM_LIMIT": cores,
         }
-        return Pod(self, stated | variables)
+        return self.bare(**stated | variables)
 
     def bare(self, **variables):
         """Processes with no library."""
