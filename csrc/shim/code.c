@@ -3,7 +3,7 @@
  * they load lazily, and cudart registers thousands. */
 #include "shim/memory.h"
 
-#define LOAD_CODE(unload, symbol, handle, ...)                                                     \
+#define LOAD_CODE(symbol, handle, ...)                                                             \
     UNLESS_ACTIVE(symbol, handle, __VA_ARGS__);                                                    \
     const struct context *context = context_current();                                             \
     if (!context || !LOAD(context->card->measured))                                                \
@@ -15,7 +15,7 @@
         measure_begin(&measure, &request, HS_UNANNOUNCED, 0);                                      \
         result = real.symbol(handle, __VA_ARGS__);                                                 \
         if (result == CUDA_SUCCESS && !measure_charge(&measure, &request, 0)) {                    \
-            (void)CUDA(unload, *(handle));                                                         \
+            UNDO(cuModuleUnload, *(handle));                                                       \
             *(handle) = NULL;                                                                      \
             request.size = request.cost;                                                           \
             result = OVER_LIMIT;                                                                   \
@@ -26,23 +26,23 @@
 
 EXPORT CUresult cuModuleLoad(CUmodule *module, const char *file)
 {
-    LOAD_CODE(cuModuleUnload, cuModuleLoad, module, file);
+    LOAD_CODE(cuModuleLoad, module, file);
 }
 
 EXPORT CUresult cuModuleLoadData(CUmodule *module, const void *image)
 {
-    LOAD_CODE(cuModuleUnload, cuModuleLoadData, module, image);
+    LOAD_CODE(cuModuleLoadData, module, image);
 }
 
 EXPORT CUresult cuModuleLoadDataEx(CUmodule *module, const void *image, unsigned int count,
                                    CUjit_option *options, void **values)
 {
-    LOAD_CODE(cuModuleUnload, cuModuleLoadDataEx, module, image, count, options, values);
+    LOAD_CODE(cuModuleLoadDataEx, module, image, count, options, values);
 }
 
 EXPORT CUresult cuModuleLoadFatBinary(CUmodule *module, const void *image)
 {
-    LOAD_CODE(cuModuleUnload, cuModuleLoadFatBinary, module, image);
+    LOAD_CODE(cuModuleLoadFatBinary, module, image);
 }
 
 EXPORT CUresult cuModuleUnload(CUmodule module)
@@ -82,7 +82,7 @@ static CUresult set_limit(struct context *context, CUlimit limit, size_t old, si
     CUresult result = real.cuCtxSetLimit(limit, new);
     uint64_t estimate = round_up(request->size, context->card->page);
     if (result == CUDA_SUCCESS && !measure_charge(&measure, request, estimate)) {
-        real.cuCtxSetLimit(limit, old);
+        UNDO(cuCtxSetLimit, limit, old);
         result = OVER_LIMIT;
     }
     if (result == CUDA_SUCCESS && kind == HS_CONTEXT)

@@ -49,9 +49,9 @@ static CUresult retain(struct birth *birth, CUcontext *handle)
     }
     result = fits ? real.cuDevicePrimaryCtxRetain(handle, card->device) : OVER_LIMIT;
     if (result == CUDA_SUCCESS && !birth_charge(birth, &card->primary, *handle)) {
-        (void)CUDA(cuDevicePrimaryCtxRelease_v2, card->device);
+        UNDO(cuDevicePrimaryCtxRelease_v2, card->device);
         if (primary_is_active(card)) /* retains from before a reset still count */
-            (void)CUDA(cuDevicePrimaryCtxReset_v2, card->device);
+            UNDO(cuDevicePrimaryCtxReset_v2, card->device);
         *handle = NULL;
         result = OVER_LIMIT;
     }
@@ -77,7 +77,7 @@ static CUresult finish_creation(struct birth *birth, CUresult result, CUcontext 
     if (result == CUDA_SUCCESS) {
         struct context *context = context_new(birth->request.card, *handle);
         if (!context || !birth_charge(birth, context, NULL)) {
-            (void)CUDA(cuCtxDestroy_v2, *handle);
+            UNDO(cuCtxDestroy_v2, *handle);
             *handle = NULL;
             if (context)
                 context->handle = NULL;
@@ -237,7 +237,7 @@ EXPORT CUresult cuGreenCtxCreate(CUgreenCtx *green, CUdevResourceDesc resources,
         measure_begin(&birth.measure, &birth.request, HS_UNANNOUNCED, 0);
         result = real.cuGreenCtxCreate(green, resources, device, flags);
         if (result == CUDA_SUCCESS && !measure_charge(&birth.measure, &birth.request, 0)) {
-            (void)CUDA(cuGreenCtxDestroy, *green);
+            UNDO(cuGreenCtxDestroy, *green);
             *green = NULL;
             result = OVER_LIMIT;
         }

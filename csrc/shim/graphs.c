@@ -7,18 +7,12 @@
 #define LONGEST_WAIT (500 * MS)
 #define RATION 100
 
-/* A bit for each card. While it is 0, graphs cost nothing to follow. */
-PER_PROCESS uint32_t cards_with_graph_memory;
+/* Some graph has an allocation node. Until then, graphs cost nothing to follow. */
+PER_PROCESS bool graphs_allocate;
 /* Graphs between their upload and the return of their launch. To the driver their memory is still
  * idle, so a trim would take it and another graph would share it. It rises under the caches' lock.
  */
 PER_PROCESS static int launching;
-
-void graphs_note_allocation(struct card *card)
-{
-    if (card)
-        __atomic_or_fetch(&cards_with_graph_memory, 1U << card->device, __ATOMIC_SEQ_CST);
-}
 
 bool graphs_await_launches(void)
 {
@@ -39,7 +33,7 @@ bool graphs_await_launches(void)
 static uint64_t reserved_on(const struct card *card)
 {
     cuuint64_t reserved;
-    if (!(LOAD(cards_with_graph_memory) >> card->device & 1) ||
+    if (!LOAD(graphs_allocate) ||
         CUDA(cuDeviceGetGraphMemAttribute, card->device, CU_GRAPH_MEM_ATTR_RESERVED_MEM_CURRENT,
              &reserved) != CUDA_SUCCESS)
         return card->charged[HS_GRAPHS];
@@ -50,7 +44,7 @@ bool graphs_refresh(bool trim)
 {
     bool changed = false;
     EACH_CARD (card) {
-        if (trim && LOAD(cards_with_graph_memory) >> card->device & 1)
+        if (trim && LOAD(graphs_allocate))
             (void)CUDA(cuDeviceGraphMemTrim, card->device);
         uint64_t reserved = reserved_on(card);
         uint64_t charged = card->charged[HS_GRAPHS];
@@ -146,7 +140,7 @@ CUresult graphs_launch(struct request *request, const struct graph_launch *call)
 EXPORT CUresult cuGraphUpload(CUgraphExec graph, CUstream stream)
 {
     UNLESS_ACTIVE(cuGraphUpload, graph, stream);
-    if (!LOAD(cards_with_graph_memory) || stream_capturing(stream))
+    if (!LOAD(graphs_allocate) || stream_capturing(stream))
         return real.cuGraphUpload(graph, stream);
     return upload(graph, stream);
 }
@@ -154,7 +148,7 @@ EXPORT CUresult cuGraphUpload(CUgraphExec graph, CUstream stream)
 EXPORT CUresult cuGraphUpload_ptsz(CUgraphExec graph, CUstream stream)
 {
     UNLESS_ACTIVE(cuGraphUpload_ptsz, graph, stream);
-    if (!LOAD(cards_with_graph_memory) || stream_capturing(per_thread(stream)))
+    if (!LOAD(graphs_allocate) || stream_capturing(per_thread(stream)))
         return real.cuGraphUpload_ptsz(graph, stream);
     return upload(graph, per_thread(stream));
 }
@@ -162,7 +156,7 @@ EXPORT CUresult cuGraphUpload_ptsz(CUgraphExec graph, CUstream stream)
 /* Instantiation can upload, and the driver reserves the right to take the memory then anyway. */
 #define INSTANTIATE(stream, symbol, created, ...)                                                  \
     UNLESS_ACTIVE(symbol, created, __VA_ARGS__);                                                   \
-    if (!LOAD(cards_with_graph_memory))                                                            \
+    if (!LOAD(graphs_allocate))                                                                    \
         return real.symbol(created, __VA_ARGS__);                                                  \
     struct request request = {.call = "cuGraphInstantiate"};                                       \
     CUresult result;                                                                               \
@@ -225,15 +219,14 @@ EXPORT CUresult cuGraphAddMemAllocNode(CUgraphNode *node, CUgraph graph, const C
                                        size_t count, CUDA_MEM_ALLOC_NODE_PARAMS *options)
 {
     UNLESS_ACTIVE(cuGraphAddMemAllocNode, node, graph, after, count, options);
-    if (options)
-        graphs_note_allocation(card_at(&options->poolProps.location));
+    STORE(graphs_allocate, true);
     return real.cuGraphAddMemAllocNode(node, graph, after, count, options);
 }
 
 static void note_node(const CUgraphNodeParams *options)
 {
     if (options && options->type == CU_GRAPH_NODE_TYPE_MEM_ALLOC)
-        graphs_note_allocation(card_at(&options->alloc.poolProps.location));
+        STORE(graphs_allocate, true);
 }
 
 EXPORT CUresult cuGraphAddNode(CUgraphNode *node, CUgraph graph, const CUgraphNode *after,

@@ -57,7 +57,7 @@ LAUNCH(cuGraphLaunch_ptsz, per_thread(stream), (CUgraphExec graph, CUstream stre
 
 static inline bool may_take_memory(CUstream stream)
 {
-    return UNLIKELY(LOAD(cards_with_graph_memory)) && !stream_capturing(stream);
+    return UNLIKELY(LOAD(graphs_allocate)) && !stream_capturing(stream);
 }
 
 /* The hold comes first: memory that is checked before it may be gone after. */

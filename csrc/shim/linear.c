@@ -56,15 +56,13 @@ static ALWAYS_INLINE CUresult call_driver(const struct allocation *call, struct 
 
 static __attribute__((noinline)) void undo(const struct allocation *call, CUdeviceptr address)
 {
-    CUstreamCaptureMode mode = relax();
     if (call->form >= PLAIN_32) {
-        (void)CUDA(cuMemFree, (CUdeviceptr_v1)address);
+        UNDO(cuMemFree, (CUdeviceptr_v1)address);
         *(CUdeviceptr_v1 *)call->pointer_out = 0;
     } else {
-        (void)CUDA(cuMemFree_v2, address);
+        UNDO(cuMemFree_v2, address);
         *(CUdeviceptr *)call->pointer_out = 0;
     }
-    unrelax(mode);
 }
 
 /* With the books' lock held. */

@@ -156,7 +156,6 @@ bool pools_nudge(void);
 uint64_t caches_refresh(bool trim);
 /* Wait, within bounds, for a stream to reach work that we must undo. */
 void stream_drain(CUstream stream);
-void graphs_note_allocation(struct card *card);
 /* Before graph memory is trimmed or grown: wait for other threads' graph launches to return. False
  * if one has not. Hold the caches' lock, which it gives up meanwhile. */
 bool graphs_await_launches(void);
@@ -169,4 +168,4 @@ struct graph_launch {
 
 /* One attempt: upload the graph, and launch it if its memory fits. */
 CUresult graphs_launch(struct request *request, const struct graph_launch *call);
-extern uint32_t cards_with_graph_memory;
+extern bool graphs_allocate;

@@ -122,26 +122,24 @@ static inline struct pool *paying_pool(const struct allocation *call, struct car
 static ALWAYS_INLINE CUresult allocate(const char *name, const struct allocation *call)
 {
     CUstream stream = call->per_thread ? per_thread(call->stream) : call->stream;
+    if (stream_capturing(stream)) { /* it becomes a node, and is paid for when its graph runs */
+        STORE(graphs_allocate, true);
+        return call_driver(call);
+    }
     struct card *card = card_of_stream(stream);
     if (UNLIKELY(!card || !call->pointer || (call->from_pool && !call->pool)))
         return call_driver(call);
     struct request request = {.call = name, .size = call->size};
-    bool captured = stream_capturing(stream);
     CUresult result;
     do {
         gate_enter();
         pthread_mutex_lock(&caches);
-        CUstreamCaptureMode mode = captured ? relax() : 0;
         struct pool *pool = paying_pool(call, card);
         request.card = pool ? pool->card : card;
-        if (UNLIKELY(captured)) { /* it becomes a node, and is paid for when its graph runs */
-            unrelax(mode);
-            graphs_note_allocation(request.card);
-        }
-        if (LIKELY(!captured && pool && pool->card))
+        if (LIKELY(pool && pool->card))
             result = attempt(call, stream, pool, &request);
         else
-            result = captured || pool ? call_driver(call) : CUDA_ERROR_OUT_OF_MEMORY;
+            result = pool ? call_driver(call) : CUDA_ERROR_OUT_OF_MEMORY;
         pthread_mutex_unlock(&caches);
         gate_leave();
     } while (retry(&request, &result));

@@ -116,7 +116,7 @@ bool pools_refresh(bool trim)
 uint64_t caches_refresh(bool trim)
 {
     PER_PROCESS static uint64_t version;
-    if (!LOAD(pools) && !LOAD(cards_with_graph_memory))
+    if (!LOAD(pools) && !LOAD(graphs_allocate))
         return LOAD(version);
     /* The holder may be waiting for a stream; it refreshes the books itself before it leaves. */
     if (!lock_within(&caches, 50 * MS))

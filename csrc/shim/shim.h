@@ -174,6 +174,14 @@ static inline void unrelax(CUstreamCaptureMode mode)
     (void)CUDA(cuThreadExchangeStreamCaptureMode, &mode);
 }
 
+/* One such call, whose result is of no use: the undoing of a call that did not fit. */
+#define UNDO(symbol, ...)                                                                          \
+    do {                                                                                           \
+        CUstreamCaptureMode mode_ = relax();                                                       \
+        (void)CUDA(symbol, __VA_ARGS__);                                                           \
+        unrelax(mode_);                                                                            \
+    } while (0)
+
 /* ---- contexts.c */
 
 /* Raised whenever a context ends, since its handle may come back as another's. */
@@ -181,6 +189,7 @@ extern uint64_t context_epoch;
 
 /* NULL if there is none, and then the driver will refuse the call. */
 struct context *context_current(void);
+/* Not for a stream that is capturing: on drivers 535 and 550 the question ends the capture. */
 struct card *card_of_stream(CUstream stream);
 /* Call `work` with a live context current, on a thread that may have none. */
 void context_lend(bool (*work)(void));

@@ -81,7 +81,7 @@ static CUresult attempt(CUmemGenericAllocationHandle *handle, const CUmemAllocat
     CUresult result = real.cuMemCreate(handle, request->size, properties, flags);
     books_lock();
     if (result == CUDA_SUCCESS && UNLIKELY(!add_backing(request->card, *handle, request->size))) {
-        (void)CUDA(cuMemRelease, *handle);
+        UNDO(cuMemRelease, *handle);
         result = CUDA_ERROR_OUT_OF_MEMORY;
     }
     memory_settle(request->card, HS_ALLOCATIONS, request->size,

@@ -12,6 +12,7 @@ from tests.support.cuda import (
     assert_room,
     churn,
     fits,
+    green_context,
     launch,
     load_kernel,
     new_stream,
@@ -107,11 +108,6 @@ def test_a_context_that_revives_on_use_is_charged_again(lab, use):
     assert_room(worker, GIB - pod.held())
     worker.cuDevicePrimaryCtxRelease_v2(0)
     assert pod.charged() == pod.held() < CONTEXT
-
-
-def green_context(worker):
-    resource = worker.cuDeviceGetDevResource(0, U64 * 64, 1)
-    return worker.cuGreenCtxCreate(U64, worker.cuDevResourceGenerateDesc(U64, resource, 1), 0, 1)
 
 
 @pytest.mark.parametrize("cost", [0, 40])

@@ -81,6 +81,11 @@ def total(worker, device=0):
     return worker.cuDeviceTotalMem_v2(U64, device)
 
 
+def green_context(worker):
+    resource = worker.cuDeviceGetDevResource(0, U64 * 64, 1)
+    return worker.cuGreenCtxCreate(U64, worker.cuDevResourceGenerateDesc(U64, resource, 1), 0, 1)
+
+
 def new_stream(worker):
     return worker.cuStreamCreate(U64, 1)
 
