@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-C_FILES = $(shell find csrc tests benchmarks examples -name '*.[ch]' -not -path 'tests/nvmock/*')
+C_FILES = $(shell find csrc tests benchmarks examples -name '*.[ch]')
 TIDY_FILES ?= $(shell find csrc -name '*.c' -not -path 'csrc/compat/*')
 
 .PHONY: build demo test test-mock test-gpu gpu-wheels lint lint-python lint-c format clean bench bench-overhead bench-compute

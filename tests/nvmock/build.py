@@ -17,6 +17,7 @@ DRIVERS = tuple(KERNELS)
 INCLUDES = (
     "src/common/sdk/nvidia/inc",
     "src/nvidia/arch/nvalloc/unix/include",
+    "src/nvidia/generated",
     "kernel-open/nvidia-uvm",
     "kernel-open/common/inc",
 )
@@ -52,6 +53,7 @@ def flags(driver: str) -> list[str]:
         return str(re.findall(rf"{name}[ =]+(\S+)", text)[0])
 
     return [
+        *("-std=gnu11", "-D_GNU_SOURCE", "-U_FORTIFY_SOURCE", "-Wall", "-Wextra", f"-I{SOURCES}"),
         f"-DDRIVER_MAJOR={KERNELS[driver]}",
         f'-DDRIVER_VERSION="{value("NVIDIA_VERSION")}"',
         f"-DBUILD_BRANCH={value('NV_BUILD_BRANCH_VERSION')}",
@@ -63,7 +65,8 @@ def flags(driver: str) -> list[str]:
 def _compile(name: str, options: list[str], sources: list[Path]) -> Path:
     """Build a library, unless the same command has built the same sources already."""
     command = [*shlex.split(os.environ.get("CC", "cc")), "-O2", "-g", "-shared", "-fPIC"]
-    command += ["-fvisibility=hidden", "-fno-strict-aliasing", "-pthread", *options]
+    command += ["-fvisibility=hidden", "-fno-strict-aliasing", "-pthread", "-Wl,-Bsymbolic"]
+    command += [*options, *shlex.split(os.environ.get("CFLAGS", ""))]
     digest = hashlib.sha256(shlex.join(command).encode())
     for path in sorted(SOURCES.rglob("*.[ch]")):
         digest.update(path.read_bytes())
@@ -86,10 +89,12 @@ def _compile(name: str, options: list[str], sources: list[Path]) -> Path:
 @functools.cache
 def mock_library(driver: str) -> Path:
     """The library to preload."""
-    return _compile(f"libnvmock-{KERNELS[driver]}", flags(driver), sorted(SOURCES.glob("*.c")))
+    sources = sorted(path for path in SOURCES.rglob("*.c") if path.name != "outside.c")
+    return _compile(f"libnvmock-{KERNELS[driver]}", flags(driver), sources)
 
 
 @functools.cache
 def outside_library() -> Path:
     """The library through which any process makes a machine, and reads its ledger."""
-    return _compile("libnvmock-outside", [*flags("535"), "-DOUTSIDE"], [SOURCES / "state.c"])
+    sources = [SOURCES / "outside.c", *sorted(SOURCES.glob("state/*.c"))]
+    return _compile("outside", flags("535"), sources)

@@ -13,6 +13,8 @@ from tests.nvmock import build
 from tests.nvmock.build import DRIVERS, MockError
 from tests.nvmock.ledger import Ledger, UnknownRequest, parse_ledger
 
+_PATIENCE = 60  # seconds
+
 
 class Machine:
     """A fresh machine. `close`, or the end of a `with` block, removes its state."""
@@ -27,17 +29,18 @@ class Machine:
         if not (kernel_ns >= 0 and copy_gbps >= 0):
             raise ValueError("kernel_ns and copy_gbps cannot be negative")
         build.cuda_folder(driver)
-        libraries = {
-            "libnvmock.so": build.mock_library(driver),
-            "outside.so": build.outside_library(),
+        settings = {
+            "driver": driver,
+            "kernel_ns": int(kernel_ns),
+            "copy_gbps": copy_gbps,
+            "library": str(build.mock_library(driver)),
+            "outside": str(build.outside_library()),
         }
-        # The cards' memory is one sparse file of 64 TiB, which few file systems but tmpfs allow.
+        # The cards' memory is one vast sparse file, which few file systems but tmpfs allow.
         folder = Path(tempfile.mkdtemp(prefix="nvmock-", dir="/dev/shm"))
-        for name, library in libraries.items():
-            (folder / name).symlink_to(library)
-        settings = {"driver": driver, "kernel_ns": int(kernel_ns), "copy_gbps": copy_gbps}
         (folder / "settings.json").write_text(json.dumps(settings))
-        (folder / "unknown").touch()
+        for name in ("state", "memory", "unknown"):
+            (folder / name).touch()
         self._open(folder, owner=os.getpid())
         self._outside.nvmock_create(bytes(folder), cards)
 
@@ -52,11 +55,11 @@ class Machine:
 
     def _open(self, folder: Path, owner: int | None) -> None:
         self.folder, self._owner = folder, owner
-        self.library = folder / "libnvmock.so"
         self._settings = json.loads((folder / "settings.json").read_text())
         self.driver: str = self._settings["driver"]
+        self.library = Path(self._settings["library"])
         # The library serves one call at a time, and PyDLL keeps the interpreter's lock in a call.
-        self._outside = ctypes.PyDLL(str((folder / "outside.so").resolve()))
+        self._outside = ctypes.PyDLL(self._settings["outside"])
         self._outside.nvmock_report.restype = ctypes.c_char_p
 
     @property
@@ -79,7 +82,10 @@ class Machine:
         """Read what the machine holds and has run, up to now."""
         if not self.folder.exists():
             raise MockError("the machine is closed")
-        return parse_ledger(self._outside.nvmock_report(bytes(self.folder)).decode())
+        report = self._outside.nvmock_report(bytes(self.folder), _PATIENCE)
+        if report is None:
+            raise MockError("the machine is locked: a process may be stopped inside an ioctl")
+        return parse_ledger(report.decode())
 
     def unknown_requests(self) -> list[UnknownRequest]:
         """The requests that the mock did not know, in the order in which they came."""

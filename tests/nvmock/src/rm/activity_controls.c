@@ -1,0 +1,76 @@
+/* Controls by which NVML lists a card's processes, their memory and their load. */
+#include "gpu/gpu.h"
+#include "rm/controls.h"
+
+static bool is_listed(const NV2080_CTRL_GPU_GET_PIDS_PARAMS *p, uint32_t pid)
+{
+    for (uint32_t i = 0; i < p->pidTblCount; i++)
+        if (p->pidTbl[i] == pid)
+            return true;
+    return false;
+}
+
+static void list_pids(struct call *call)
+{
+    NV2080_CTRL_GPU_GET_PIDS_PARAMS *p = call->parameters;
+    reap();
+    p->pidTblCount = 0;
+    for (struct object *object = NULL; (object = object_after(object));) {
+        bool wanted =
+            object->class == p->id || (p->id == NV20_SUBDEVICE_0 && object->class == NV01_DEVICE_0);
+        if (!wanted || !object->client || object->gpu != call->object->gpu)
+            continue;
+        if (!is_listed(p, object->pid) && p->pidTblCount < COUNT(p->pidTbl))
+            p->pidTbl[p->pidTblCount++] = object->pid;
+    }
+}
+
+/* As _gpuCollectMemInfo(): a UVM mapping or an exported descriptor makes memory "shared". */
+static void describe_pid(uint32_t gpu, NV2080_CTRL_GPU_PID_INFO *info)
+{
+    __auto_type usage = &info->data.vidMemUsage;
+    memset(usage, 0, sizeof *usage);
+    info->result = NV_OK;
+    info->smcSubscription.computeInstanceId = info->smcSubscription.gpuInstanceId = ~0u;
+    for (struct object *object = NULL; (object = object_after(object));) {
+        const struct memory *memory = &state->memories[object->memory];
+        if (!object->client || !memory->video || memory->gpu != gpu ||
+            object->class != NV01_MEMORY_LOCAL_USER || (uint32_t)object->pid != info->pid)
+            continue;
+        if (memory->references == 1)
+            usage->memPrivate += memory->size;
+        else if (object->duplicate)
+            usage->memSharedDuped += memory->size;
+        else
+            usage->memSharedOwned += memory->size;
+    }
+}
+
+static void describe_pids(struct call *call)
+{
+    NV2080_CTRL_GPU_GET_PID_INFO_PARAMS *p = call->parameters;
+    for (size_t i = 0; i < MIN(p->pidInfoListCount, COUNT(p->pidInfoList)); i++)
+        describe_pid(call->object->gpu, &p->pidInfoList[i]);
+}
+
+static void utilization(struct call *call)
+{
+    NV2080_CTRL_PERF_GET_GPUMON_PERFMON_UTIL_SAMPLES_V2_PARAMS *p = call->parameters;
+    _Static_assert(COUNT(p->samples) == COUNT(state->samples), "the ring is RM's size");
+    sample_if_due();
+    p->tracker = state->sample_next;
+    p->count = COUNT(state->samples);
+    for (uint32_t i = 0; i < p->count; i++)
+        p->samples[i] = (NV2080_CTRL_PERF_GPUMON_PERFMON_UTIL_SAMPLE){
+            .base.timeStamp = state->samples[i].wall_us * 1000,
+            .gr = {.util = state->samples[i].utilization, .procId = state->samples[i].pid},
+        };
+}
+
+const struct control activity_controls[] = {
+    HANDLE(NV2080_CTRL_CMD_GPU_GET_PIDS, NV2080_CTRL_GPU_GET_PIDS_PARAMS, list_pids),
+    HANDLE(NV2080_CTRL_CMD_GPU_GET_PID_INFO, NV2080_CTRL_GPU_GET_PID_INFO_PARAMS, describe_pids),
+    HANDLE(NV2080_CTRL_CMD_PERF_GET_GPUMON_PERFMON_UTIL_SAMPLES_V2,
+           NV2080_CTRL_PERF_GET_GPUMON_PERFMON_UTIL_SAMPLES_V2_PARAMS, utilization),
+    END_OF_CONTROLS,
+};
