@@ -18,7 +18,7 @@ from hamipy.probe.worker.driver import invoke, plain_dlsym
 from hamipy.probe.worker.load import Load
 from hamipy.probe.worker.preloads import symbol_at
 from tests.gpu.card import MIB, Card, attempt
-from tests.gpu.memory_facts import AS_DESCRIPTOR, GRAPH_RESERVED, POOL_RESERVED, create
+from tests.gpu.memory_facts import AS_DESCRIPTOR, create
 
 VERSIONS = (2000, 3020, 4000, 7000, 10020, 11000, 11040, 12000, 12030, 12050, 12080, 13000)
 
@@ -56,77 +56,17 @@ def resolver():
         yield f"cuGetProcAddress{entry}: {edge}", [code, bool(address), status]
 
 
-def _side_calls(card):
-    """Calls that the library may make while a program captures, on things of its own."""
-    cu, out = card.cu, byref(c_uint64())
-    other, event = cu.get("cuStreamCreate", 1), cu.get("cuEventCreate", 2)
-    pool = cu.get("cuDeviceGetDefaultMemPool", card.device)
-    spare = [cu.get("cuMemAlloc_v2", 2 * MIB) for _ in range(5)]
-    cu.cuEventRecord(event, other)
-    cu.cuEventSynchronize(event)
-    calls = {
-        "cuStreamIsCapturing": lambda: cu.cuStreamIsCapturing(card.stream, out),
-        "cuStreamGetCtx": lambda: cu.cuStreamGetCtx(card.stream, out),
-        "cuMemFree_v2": lambda: cu.cuMemFree_v2(spare.pop()),
-        "cuMemCreate": lambda: cu.cuMemRelease(create(cu, 2 * MIB)),
-    }
-    arguments = {
-        "cuStreamQuery": (other,),
-        "cuStreamSynchronize": (other,),
-        "cuEventCreate": (out, 2),
-        "cuEventQuery": (event,),
-        "cuEventSynchronize": (event,),
-        "cuEventRecord": (event, other),
-        "cuCtxGetDevice": (out,),
-        "cuCtxGetLimit": (out, 0),
-        "cuDevicePrimaryCtxGetState": (card.device, out, out),
-        "cuMemGetInfo_v2": (out, out),
-        "cuMemAlloc_v2": (out, 2 * MIB),
-        "cuMemGetAddressRange_v2": (out, out, spare[0]),
-        "cuDeviceGetMemPool": (out, card.device),
-        "cuMemPoolGetAttribute": (pool, POOL_RESERVED, out),
-        "cuMemPoolTrimTo": (pool, 0),
-        "cuDeviceGetGraphMemAttribute": (card.device, GRAPH_RESERVED, out),
-        "cuDeviceGraphMemTrim": (card.device,),
-    }
-    return calls | {
-        name: lambda name=name, values=values: getattr(cu, name)(*values)
-        for name, values in arguments.items()
-    }
-
-
-def capture():
-    card = Card()
-    cu = card.cu
-
-    def call_in_mode(call, relaxed):
-        mode = c_int(2 if relaxed else 0)
-        cu.cuThreadExchangeStreamCaptureMode(byref(mode))
-        result = attempt(call)
-        cu.cuThreadExchangeStreamCaptureMode(byref(mode))
-        return result
-
-    with ThreadPoolExecutor(1, initializer=cu.cuCtxSetCurrent, initargs=(card.context,)) as thread:
-        cases = itertools.product(_side_calls(card).items(), (False, True), (False, True))
-        for (name, call), elsewhere, relaxed in cases:
-            card.stream = cu.get("cuStreamCreate", 1)
-            cu.cuStreamBeginCapture_v2(card.stream, 0)
-            if elsewhere:
-                result = thread.submit(call_in_mode, call, relaxed).result()
-            else:
-                result = call_in_mode(call, relaxed)
-            ended = attempt(cu.cuStreamEndCapture, card.stream, byref(c_uint64()))
-            where = f"{'another' if elsewhere else 'the same'} thread{', relaxed' * relaxed}"
-            yield f"{name}, {where}", [result, ended]
-
-
-def nvml():
+def _start_nvml():
     import pynvml
 
     pynvml.nvmlInit()
     cards = map(pynvml.nvmlDeviceGetHandleByIndex, range(pynvml.nvmlDeviceGetCount()))
     handles = {pynvml.nvmlDeviceGetUUID(handle): handle for handle in cards}
-    handle = handles[os.environ["CUDA_VISIBLE_DEVICES"].split(",")[0]]
+    return pynvml, handles[os.environ["CUDA_VISIBLE_DEVICES"].split(",")[0]]
+
+
+def nvml():
+    pynvml, handle = _start_nvml()
 
     def listed():
         entries = pynvml.nvmlDeviceGetComputeRunningProcesses(handle)
@@ -143,7 +83,6 @@ def nvml():
             yield "a context, by the card's figure", used / MIB
             card.cu.cuCtxSetCurrent(card.context)
             yield from _own_figure(card, lambda: sum(listed().get(pid, 0) for pid in new))
-            yield from _samples(pynvml, handle, card)
     except pynvml.NVMLError as error:
         yield "NVML stopped with", str(error)
 
@@ -169,10 +108,7 @@ def _own_figure(card, figure):
 
 
 def importer(descriptor):
-    import pynvml
-
-    pynvml.nvmlInit()
-    handle = pynvml.nvmlDeviceGetHandleByUUID(os.environ["CUDA_VISIBLE_DEVICES"].split(",")[0])
+    pynvml, handle = _start_nvml()
 
     def total():
         entries = pynvml.nvmlDeviceGetComputeRunningProcesses(handle)
@@ -185,6 +121,14 @@ def importer(descriptor):
     print((total() - before) // MIB)
 
 
+def samples():
+    pynvml, handle = _start_nvml()
+    try:
+        yield from _samples(pynvml, handle, Card())
+    except pynvml.NVMLError as error:
+        yield "NVML stopped with", str(error)
+
+
 def _samples(pynvml, handle, card):
     command = [sys.executable, "-m", "tests.gpu.child", "hog"]
     with subprocess.Popen(command, stdout=subprocess.PIPE) as rival:
@@ -195,7 +139,7 @@ def _samples(pynvml, handle, card):
                 load.run(20_000_000, 0, 0.1)
                 with suppress(pynvml.NVMLError_NotFound):
                     found = pynvml.nvmlDeviceGetProcessUtilization(handle, since)
-                    samples |= {(sample.timeStamp, sample.pid) for sample in found}
+                    samples |= {(sample.timeStamp, sample.pid) for sample in found if sample.pid}
         finally:
             rival.kill()
     moments = sorted({moment for moment, _ in samples})

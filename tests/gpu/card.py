@@ -27,6 +27,7 @@ class Card:
     def __init__(self, route="dlsym"):
         self.cu = Driver(route)
         self.cu.cuInit(0)
+        self.version = self.cu.get("cuDriverGetVersion")
         self.device = self.cu.get("cuDeviceGet", 0)
         self.retain()
         self.stream = self.cu.get("cuStreamCreate", 1)

@@ -2,10 +2,18 @@
 
 import json
 import sys
+from collections import ChainMap
 
-from hamipy.probe.worker.driver import CudaError, Lacking
+from hamipy.probe.worker.driver import CudaError, Driver, Lacking
 from hamipy.probe.worker.load import Load
-from tests.gpu import call_facts, memory_facts
+from tests.gpu import (
+    call_facts,
+    capture_facts,
+    code_facts,
+    handle_facts,
+    memory_facts,
+    stream_facts,
+)
 from tests.gpu.card import Card, say
 
 
@@ -35,10 +43,11 @@ def collect(facts):
             found[name] = value
     except (CudaError, Lacking) as error:
         found["stopped"] = str(error)
-    say(facts=found)
+    say(facts=found, version=Driver("dlsym").get("cuDriverGetVersion"))
 
 
 if __name__ == "__main__":
-    function = (vars(memory_facts) | vars(call_facts) | globals())[sys.argv[1]]
+    modules = (call_facts, capture_facts, code_facts, handle_facts, memory_facts, stream_facts)
+    function = ChainMap(globals(), *map(vars, modules))[sys.argv[1]]
     if facts := function(*sys.argv[2:]):
         collect(facts)

@@ -8,6 +8,7 @@ from hamipy.nvml import list_cards
 from tests.gpu.rig import Skip
 
 TOPICS = ("sizes", "resolver", "pools", "graphs", "capture", "nvml", "contexts", "lifetimes")
+TOPICS += ("streams", "releases", "code", "handles", "primary", "legacy", "samples")
 FAKE_TOTAL_MIB = 1234
 
 
@@ -15,9 +16,10 @@ def compare(topic, rig):
     others = [card.uuid for card in list_cards(rig.host) if card.uuid != rig.card.uuid]
     real = rig.host | {"CUDA_VISIBLE_DEVICES": ",".join([rig.card.uuid, *others])}
     plain = {name: value for name, value in rig.host.items() if "HAMIPY_SIM_" not in name}
-    model = plain | rig.model.env | {"CUDA_VISIBLE_DEVICES": rig.model.truth().cards[0].uuid}
-    children = [rig.module(environment, "child", topic) for environment in (real, model)]
-    driver, simulator = (child.receive()["facts"] for child in children)
+    answer = rig.module(real, "child", topic).receive()
+    model = plain | rig.model.env_with(driver_version=answer["version"])
+    model["CUDA_VISIBLE_DEVICES"] = rig.model.truth().cards[0].uuid
+    driver, simulator = answer["facts"], rig.module(model, "child", topic).receive()["facts"]
     differences = {
         name: {"driver": driver.get(name), "simulator": simulator.get(name)}
         for name in driver | simulator

@@ -2,7 +2,7 @@
 
 import os
 import struct
-from ctypes import addressof, byref, c_size_t, c_uint64, c_void_p
+from ctypes import addressof, byref, c_size_t, c_uint64, c_void_p, create_string_buffer
 
 from hamipy.probe.worker import structs
 from tests.gpu.card import KIB, MIB, Card, attempt
@@ -49,6 +49,12 @@ def sizes():
         pitch = c_size_t()
         cu.cuMemFree_v2(cu.get("cuMemAllocPitch_v2", byref(pitch), width, 16, 4))
         yield f"pitch of {width} bytes", pitch.value
+    card.mark()
+    shape = structs.CUDA_ARRAY3D_DESCRIPTOR(16, 16, 0, structs.FLOAT, 1, 0)
+    arrays = [cu.get("cuArray3DCreate_v2", byref(shape)) for _ in range(8)]
+    yield "eight small arrays", card.taken()
+    for array in arrays:
+        cu.cuArrayDestroy(array)
     for extent in ((1, 1, 0), (1000, 1000, 0), (4097, 1025, 0), (1, 16384, 0), (129, 129, 129)):
         shape = structs.CUDA_ARRAY3D_DESCRIPTOR(*extent, structs.FLOAT, 1, 0)
         card.mark()
@@ -60,15 +66,24 @@ def sizes():
         cu.cuMipmappedArrayDestroy(mipmap)
 
 
+def new_pool(cu, handle_types=0):
+    properties = structs.CUmemPoolProps(structs.PINNED, handle_types, DEVICE_0)
+    return cu.get("cuMemPoolCreate", byref(properties))
+
+
+def reserved(cu, pool):
+    size = c_uint64()
+    cu.cuMemPoolGetAttribute(pool, POOL_RESERVED, byref(size))
+    return size.value / MIB
+
+
 def pools():
     card = Card()
     cu = card.cu
     pool = cu.get("cuDeviceGetDefaultMemPool", card.device)
 
     def state():
-        reserved = c_uint64()
-        cu.cuMemPoolGetAttribute(pool, POOL_RESERVED, byref(reserved))
-        return {"reserved": reserved.value / MIB, "card": card.taken()}
+        return {"reserved": reserved(cu, pool), "card": card.taken()}
 
     def allocate(size):
         return cu.get("cuMemAllocAsync", size, card.stream)
@@ -99,10 +114,58 @@ def pools():
     reclaimed = attempt(lambda: cu.cuMemFree_v2(cu.get("cuMemAlloc_v2", idle)))
     yield "an allocation that needs the idle pool's memory", reclaimed
     cu.cuMemPoolTrimTo(pool, 0)
+    cu.cuMemFree_v2(allocate(64 * MIB))
+    yield "cuMemFree of a pool's pointer, under its threshold", state()
+    cu.cuMemPoolTrimTo(pool, 0)
+    yield "and a trim", state()
+    cu.cuMemFreeAsync(allocate(idle), card.stream)
+    reclaimed = attempt(lambda: cu.cuMemFree_v2(cu.get("cuMemAlloc_v2", idle)))
+    yield "an allocation that needs memory freed with no wait", reclaimed
+    card.wait()
+    cu.cuMemPoolTrimTo(pool, 0)
+    yield from _created_pools(card)
     allocate(64 * MIB)
     card.wait()
     card.reset()
     yield "64 MiB live, after a reset", attempt(state)
+
+
+def _life_of_a_pool(card, handle_types, exports):
+    cu, held = card.cu, {}
+    card.mark()
+    pool = new_pool(cu, handle_types)
+    # The first is never freed: libcuda corrupts its heap when a destroyed pool's last one is.
+    _, *pointers = (
+        cu.get("cuMemAllocFromPoolAsync", 64 * MIB, pool, card.stream) for _ in range(4)
+    )
+    if exports:
+        os.close(cu.get("cuMemPoolExportToShareableHandle", pool, AS_DESCRIPTOR, 0))
+        cu.cuMemPoolExportPointer(create_string_buffer(64), pointers[1])
+    held["four blocks of 64 MiB"] = card.taken()
+    for number in ("fourth", "third"):
+        cu.cuMemFreeAsync(pointers.pop(), card.stream)
+        card.wait()
+        held[f"the {number} freed"] = card.taken()
+    cu.cuMemPoolDestroy(pool)
+    cu.cuMemFreeAsync(pointers.pop(), card.stream)
+    held["destroyed, and the second freed"] = card.taken()
+    card.wait()
+    return held | {"after a wait": card.taken()}
+
+
+def _created_pools(card):
+    cu = card.cu
+    yield "a created pool", attempt(_life_of_a_pool, card, 0, False)
+    yield "an exportable pool", attempt(_life_of_a_pool, card, AS_DESCRIPTOR, False)
+    yield (
+        "a pool whose third block is exported",
+        attempt(_life_of_a_pool, card, AS_DESCRIPTOR, True),
+    )
+    card.mark()
+    pool = new_pool(cu)
+    cu.cuMemFreeAsync(cu.get("cuMemAllocFromPoolAsync", 64 * MIB, pool, card.stream), card.stream)
+    cu.cuMemPoolDestroy(pool)
+    yield "a pool destroyed with no wait for its free", card.taken()
 
 
 def graphs():
@@ -114,12 +177,17 @@ def graphs():
         cu.cuDeviceGetGraphMemAttribute(card.device, GRAPH_RESERVED, byref(reserved))
         return {"reserved": reserved.value / MIB, "card": card.taken()}
 
-    def capture():
+    def capture(size):
         cu.cuStreamBeginCapture_v2(card.stream, 0)
-        cu.cuMemFreeAsync(cu.get("cuMemAllocAsync", 100 * MIB, card.stream), card.stream)
+        cu.cuMemFreeAsync(cu.get("cuMemAllocAsync", size, card.stream), card.stream)
         cu.cuStreamEndCapture(card.stream, byref(graph))
 
-    capture()
+    def run(size):
+        capture(size)
+        cu.cuGraphLaunch(cu.get("cuGraphInstantiateWithFlags", graph, 0), card.stream)
+        card.wait()
+
+    capture(100 * MIB)
     yield "captured", state()
     executable = cu.get("cuGraphInstantiateWithFlags", graph, 0)
     yield "instantiated", state()
@@ -133,9 +201,12 @@ def graphs():
     yield "destroyed", state()
     cu.cuDeviceGraphMemTrim(card.device)
     yield "trimmed", state()
-    capture()
-    cu.cuGraphLaunch(cu.get("cuGraphInstantiateWithFlags", graph, 0), card.stream)
-    card.wait()
+    idle = card.free() // 5 * 3
+    run(idle)
+    reclaimed = attempt(lambda: cu.cuMemFree_v2(cu.get("cuMemAlloc_v2", idle)))
+    yield "an allocation that needs the idle graph's memory", reclaimed
+    cu.cuDeviceGraphMemTrim(card.device)
+    run(100 * MIB)
     card.reset()
     yield "launched, after a reset", attempt(state)
 
@@ -160,9 +231,6 @@ def contexts():
     yield "after a wait", card.taken()
     for size in (8 * KIB, KIB):
         yield f"stack limit of {size}", [attempt(cu.cuCtxSetLimit, 0, size), card.taken()]
-    before = card.context
-    card.reset()
-    yield "the primary context keeps its handle over a reset", before == card.context
 
 
 def create(cu, size, handle_types=0):
