@@ -56,16 +56,16 @@ EXPORT CUresult cuModuleUnload(CUmodule module)
 
 static bool limit_takes_memory(CUlimit limit)
 {
-    return limit != CU_LIMIT_MAX_L2_FETCH_GRANULARITY && limit != CU_LIMIT_PERSISTING_L2_CACHE_SIZE;
+    return limit != CU_LIMIT_MAX_L2_FETCH_GRANULARITY &&
+           limit != CU_LIMIT_PERSISTING_L2_CACHE_SIZE &&
+           limit != CU_LIMIT_PRINTF_FIFO_SIZE; /* which is host memory */
 }
 
 static uint64_t growth_for(const struct card *card, CUlimit limit, uint64_t old, uint64_t new)
 {
     if (limit == CU_LIMIT_STACK_SIZE) /* for every thread that the card can hold */
         return min64(excess(new, old), UINT32_MAX) * card->threads;
-    return limit == CU_LIMIT_MALLOC_HEAP_SIZE || limit == CU_LIMIT_PRINTF_FIFO_SIZE
-               ? excess(new, old)
-               : 0;
+    return limit == CU_LIMIT_MALLOC_HEAP_SIZE ? excess(new, old) : 0;
 }
 
 static CUresult set_limit(struct context *context, CUlimit limit, size_t old, size_t new,
@@ -75,7 +75,7 @@ static CUresult set_limit(struct context *context, CUlimit limit, size_t old, si
     /* Without NVML nothing would ever take it off the books, so it joins the context's charge. */
     enum hs_kind kind = LOAD(context->card->measured) ? HS_UNANNOUNCED : HS_CONTEXT;
     request->size = growth_for(context->card, limit, old, new);
-    /* It may not shrink again, so it is reserved first. But the heap comes with a later module. */
+    /* A stack is reserved first, but the heap comes with a later launch. */
     bool later = limit == CU_LIMIT_MALLOC_HEAP_SIZE;
     if (!measure_begin(&measure, request, kind, later ? 0 : request->size))
         return measure_end(&measure, OVER_LIMIT);

@@ -25,10 +25,10 @@ static bool birth_charge(struct birth *birth, struct context *context, CUcontext
     context_find_in_nvml(card, handle);
     bool fits = measure_charge(&birth->measure, &birth->request, context_estimate(card));
     birth->request.size = birth->request.cost;
-    if (fits) {
-        STORE(context->usable, handle ? handle : context->handle);
+    if (fits && handle)
+        STORE(context->handle, handle);
+    if (fits)
         context_began(context, birth->measure.charged);
-    }
     return fits;
 }
 

@@ -69,23 +69,17 @@ void context_ended(struct context *context)
     pointers_release_context(context);
     arrays_release_context(context);
     memory_refund(context->card, HS_CONTEXT, context->charge);
-    context->handle = NULL;
-    STORE(context->usable, NULL);
+    STORE(context->handle, NULL);
     STORE(context->alive, false);
     books_unlock();
     context->card->contexts--;
 }
 
-/* The primary context can begin unseen: through cudart's private tables, or on use after a reset.
- * It cannot be refused then, only charged. */
+/* The primary context can begin unseen, through a call that bypasses the library. It cannot be
+ * refused then, only charged. */
 static void notice_primary(struct card *card)
 {
-    size_t free_bytes;
-    size_t total;
     int64_t gap = 0;
-    CUstreamCaptureMode mode = relax();
-    (void)CUDA(cuMemGetInfo_v2, &free_bytes, &total); /* a use, which may bring it back */
-    unrelax(mode);
     pthread_mutex_lock(&card->surveying);
     if (!card->primary.alive && primary_is_active(card)) {
         context_find_in_nvml(card, NULL);
@@ -117,7 +111,7 @@ static struct card *card_of_current(CUcontext handle)
     if (CUDA(cuCtxGetDevice, &device) == CUDA_SUCCESS)
         return card_of(device);
     EACH_CARD (card) {
-        if (handle && handle == LOAD(card->primary.usable))
+        if (handle && handle == LOAD(card->primary.handle))
             return card;
     }
     return NULL;
@@ -188,28 +182,4 @@ struct context *context_new(struct card *card, CUcontext handle)
     }
     books_unlock();
     return context;
-}
-
-static CUcontext usable_on(const struct card *card)
-{
-    CUcontext handle = card->primary.usable;
-    books_lock();
-    for (const struct context *context = created; context && !handle; context = context->next)
-        handle = context->card == card ? context->usable : NULL;
-    books_unlock();
-    return handle;
-}
-
-void context_lend(bool (*work)(void))
-{
-    EACH_CARD (card) {
-        if (!lock_within(&card->surveying, 50 * MS))
-            continue;
-        CUcontext handle = usable_on(card);
-        if (handle && CUDA(cuCtxPushCurrent_v2, handle) == CUDA_SUCCESS) {
-            work();
-            (void)CUDA(cuCtxPopCurrent_v2, &handle);
-        }
-        pthread_mutex_unlock(&card->surveying);
-    }
 }

@@ -30,7 +30,7 @@ static inline struct card *card_if_page_may_stay(const struct pointer *pointer)
         return NULL;
     struct card *card = ((struct context *)pointer->owner)->card;
     bool may_stay =
-        pointer->size < card->page && LOAD(card->awaits_synchronize) && LOAD(card->measured);
+        pointer->size < card->page && LOAD(card->waits_to_watch) && LOAD(card->measured);
     return may_stay ? card : NULL;
 }
 
@@ -63,10 +63,8 @@ static ALWAYS_INLINE CUresult release(enum free_form form, CUdeviceptr address, 
         return result;
     STORE(frees_pending, true);
     if (pointer.type != POINTER_POOLED) {
-        struct card *card = ((struct context *)pointer.owner)->card;
-        STORE(card->awaits_synchronize, true);
-        if (LOAD(card->measured))
-            survey(card);
+        STORE(((struct context *)pointer.owner)->card->waits_to_watch, WAITS_WATCHED);
+        survey_pending_frees();
     } else if (form < FREE_ASYNC) {
         caches_refresh(false);
         survey_awaiting();

@@ -88,13 +88,12 @@ static void growth_begin(void)
 /* After a call that may have grown the cache. If that does not fit, it is undone: `created` is
  * destroyed, and a queued upload in `stream` is waited for, since a trim would spare it. */
 static CUresult growth_end(struct request *request, CUresult result, CUgraphExec *created,
-                           const CUstream *stream)
+                           CUstream stream)
 {
     CUstreamCaptureMode mode = relax();
     if (result == CUDA_SUCCESS && !charge_growth(request)) {
         uint64_t needed = request->card->charged[HS_GRAPHS] + request->cost;
-        if (stream)
-            stream_drain(*stream);
+        stream_drain(stream);
         if (created) {
             (void)CUDA(cuGraphExecDestroy, *created);
             *created = NULL;
@@ -117,7 +116,7 @@ static CUresult upload(CUgraphExec graph, CUstream stream)
     CUresult result;
     do {
         growth_begin();
-        result = growth_end(&request, CUDA(cuGraphUpload, graph, stream), NULL, &stream);
+        result = growth_end(&request, CUDA(cuGraphUpload, graph, stream), NULL, stream);
     } while (retry(&request, &result));
     return result;
 }
@@ -127,7 +126,7 @@ CUresult graphs_launch(struct request *request, const struct graph_launch *call)
     growth_begin();
     ADD(launching, 1);
     CUresult uploaded = CUDA(cuGraphUpload, call->graph, call->actual_stream);
-    CUresult result = growth_end(request, uploaded, NULL, &call->actual_stream);
+    CUresult result = growth_end(request, uploaded, NULL, call->actual_stream);
     /* Any other error is the launch's own to report. */
     if (result != OVER_LIMIT && result != CUDA_ERROR_OUT_OF_MEMORY) {
         result = call->launch(call->graph, call->stream);
@@ -153,55 +152,31 @@ EXPORT CUresult cuGraphUpload_ptsz(CUgraphExec graph, CUstream stream)
     return upload(graph, per_thread(stream));
 }
 
-/* Instantiation can upload, and the driver reserves the right to take the memory then anyway. */
-#define INSTANTIATE(stream, symbol, created, ...)                                                  \
-    UNLESS_ACTIVE(symbol, created, __VA_ARGS__);                                                   \
-    if (!LOAD(graphs_allocate))                                                                    \
-        return real.symbol(created, __VA_ARGS__);                                                  \
+/* Instantiation takes graph memory only if it is asked to upload. */
+#define INSTANTIATE(symbol, upload_stream)                                                         \
+    UNLESS_ACTIVE(symbol, created, graph, options);                                                \
+    if (!LOAD(graphs_allocate) || !options ||                                                      \
+        !(options->flags & CUDA_GRAPH_INSTANTIATE_FLAG_UPLOAD))                                    \
+        return real.symbol(created, graph, options);                                               \
     struct request request = {.call = "cuGraphInstantiate"};                                       \
     CUresult result;                                                                               \
     do {                                                                                           \
         growth_begin();                                                                            \
-        result = growth_end(&request, real.symbol(created, __VA_ARGS__), created, stream);         \
+        result =                                                                                   \
+            growth_end(&request, real.symbol(created, graph, options), created, upload_stream);    \
     } while (retry(&request, &result));                                                            \
     return result
-
-EXPORT CUresult cuGraphInstantiate(CUgraphExec *created, CUgraph graph, CUgraphNode *culprit,
-                                   char *log, size_t log_size)
-{
-    INSTANTIATE(NULL, cuGraphInstantiate, created, graph, culprit, log, log_size);
-}
-
-EXPORT CUresult cuGraphInstantiate_v2(CUgraphExec *created, CUgraph graph, CUgraphNode *culprit,
-                                      char *log, size_t log_size)
-{
-    INSTANTIATE(NULL, cuGraphInstantiate_v2, created, graph, culprit, log, log_size);
-}
-
-EXPORT CUresult cuGraphInstantiateWithFlags(CUgraphExec *created, CUgraph graph,
-                                            unsigned long long flags)
-{
-    INSTANTIATE(NULL, cuGraphInstantiateWithFlags, created, graph, flags);
-}
-
-static bool uploads(const CUDA_GRAPH_INSTANTIATE_PARAMS *options)
-{
-    return options && (options->flags & CUDA_GRAPH_INSTANTIATE_FLAG_UPLOAD);
-}
 
 EXPORT CUresult cuGraphInstantiateWithParams(CUgraphExec *created, CUgraph graph,
                                              CUDA_GRAPH_INSTANTIATE_PARAMS *options)
 {
-    const CUstream *stream = uploads(options) ? &options->hUploadStream : NULL;
-    INSTANTIATE(stream, cuGraphInstantiateWithParams, created, graph, options);
+    INSTANTIATE(cuGraphInstantiateWithParams, options->hUploadStream);
 }
 
 EXPORT CUresult cuGraphInstantiateWithParams_ptsz(CUgraphExec *created, CUgraph graph,
                                                   CUDA_GRAPH_INSTANTIATE_PARAMS *options)
 {
-    CUstream stream = uploads(options) ? per_thread(options->hUploadStream) : NULL;
-    INSTANTIATE(stream ? &stream : NULL, cuGraphInstantiateWithParams_ptsz, created, graph,
-                options);
+    INSTANTIATE(cuGraphInstantiateWithParams_ptsz, per_thread(options->hUploadStream));
 }
 
 EXPORT CUresult cuDeviceGraphMemTrim(CUdevice device)

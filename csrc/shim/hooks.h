@@ -78,9 +78,6 @@
     X(cuGraphAddNode, cuGraphAddNode, 12020, 0) \
     X(cuGraphAddNode_v2, cuGraphAddNode, 12030, 0) \
     X(cuGraphAddNode_v3, cuGraphAddNode, 13040, 0) \
-    X(cuGraphInstantiate, cuGraphInstantiate, 10000, 0) \
-    X(cuGraphInstantiate_v2, cuGraphInstantiate, 11000, 0) \
-    X(cuGraphInstantiateWithFlags, cuGraphInstantiateWithFlags, 11040, 0) \
     X(cuGraphInstantiateWithParams, cuGraphInstantiateWithParams, 12000, 0) \
     X(cuGraphInstantiateWithParams_ptsz, cuGraphInstantiateWithParams, 12000, 1) \
     X(cuGraphUpload, cuGraphUpload, 11010, 0) \

@@ -121,12 +121,6 @@ void lane_free(struct lane *lane, bool events_exist)
     ADD(context_epoch, 1); /* threads must not take it for the stream that it was */
 }
 
-bool lane_needs_tail(const struct lane *lane, bool capped)
-{
-    return LOAD(captures) || (lane->thread && (meter.coverage == COVERAGE_NONE ||
-                                               (capped && meter.coverage < COVERAGE_TRUSTED)));
-}
-
 /* Any stream may join a capture without a call that we see, so while one is open the sampler asks
  * only events that were recorded outside it. */
 void meter_capture_begins(void)

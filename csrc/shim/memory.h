@@ -141,6 +141,10 @@ void vmm_lend_range(CUdeviceptr start, uint64_t size);
 extern pthread_mutex_t caches;
 /* A free may take effect at the next synchronize. */
 extern bool frees_pending;
+/* Only NVML shows which synchronize releases a plain pointer that was freed in a stream, or a
+ * destroyed pool's memory. So this many are each followed by a survey, and later ones are left to
+ * the watcher. */
+#define WAITS_WATCHED 16
 
 struct pool;
 /* Hold the books' lock. */
@@ -148,9 +152,6 @@ void pool_release(struct pool *pool, uint64_t size);
 /* These hold the caches' lock and relax the capture mode. They give whether anything changed. */
 bool pools_refresh(bool trim);
 bool graphs_refresh(bool trim);
-/* The driver may put off a pool's growth, and keep a freed block, until the host synchronizes with
- * something. This does so and waits for nothing. It needs a context and the relaxed mode. */
-bool pools_nudge(void);
 /* Takes both itself. Two calls give the same number only if no thread's refresh, from the end of
  * the first to the end of the second, found a change. */
 uint64_t caches_refresh(bool trim);

@@ -51,8 +51,6 @@ struct card_meter {
     unsigned long long samples_since;
 };
 
-enum coverage { COVERAGE_TRUSTED = 16, COVERAGE_NONE = -1 };
-
 extern struct meter {
     pthread_mutex_t lock; /* of all this, and held over every call of ours on a stream or event */
     struct lane *lanes;
@@ -64,9 +62,6 @@ extern struct meter {
      * waiting for the card. See sampler.c. */
     int program_cpu;
     uint64_t waiting_since;
-    /* How often a query of the legacy stream has shown a per-thread stream's work, which nothing
-     * documents; COVERAGE_NONE once it has missed some. */
-    int coverage;
 } meter;
 
 /* ---- lanes.c. Hold the lock, unless it says otherwise. */
@@ -111,8 +106,6 @@ struct lane *lane_acquire(CUstream stream);
 /* Record one of the lane's events in its stream, from a thread that may use that stream. */
 bool lane_record(struct lane *lane, CUevent *event);
 void lane_free(struct lane *lane, bool events_exist);
-/* Whether each launch needs an event after it, as the sampler cannot ask the stream itself. */
-bool lane_needs_tail(const struct lane *lane, bool capped);
 
 /* These take the lock themselves. */
 void meter_capture_begins(void);

@@ -41,38 +41,16 @@ static __attribute__((noinline)) void undo(const struct allocation *call, CUstre
     *call->pointer = 0;
     stream_drain(stream);
     (void)CUDA(cuMemPoolTrimTo, pool->handle, 0);
+    pools_refresh(false);
     unrelax(mode);
-}
-
-/* The least by which the pool must grow. */
-static inline uint64_t least_growth(const struct pool *pool, uint64_t size)
-{
-    uint64_t short_by = excess(size, excess(pool->reserved, LOAD(pool->live)));
-    return round_up(short_by, UNLIKELY(pool->exportable) ? USUAL_GROWTH : pool->card->page);
-}
-
-/* The pool's size once it holds `more`. A driver that has once left a pool smaller than its
- * contents grows them late, and from then on is made to do so at once. */
-static inline uint64_t size_with(const struct pool *pool, uint64_t more)
-{
-    static bool grows_late;
-    uint64_t contents = LOAD(pool->live) + more;
-    CUstreamCaptureMode mode = relax();
-    uint64_t size = pool_measure(pool);
-    if (UNLIKELY(grows_late || size < contents)) {
-        grows_late = true;
-        pools_nudge();
-        size = pool_measure(pool);
-    }
-    unrelax(mode);
-    return UNLIKELY(size < contents) ? round_up(contents, USUAL_GROWTH) : size;
 }
 
 static inline CUresult attempt(const struct allocation *call, CUstream stream, struct pool *pool,
                                struct request *request)
 {
     struct card *card = pool->card;
-    uint64_t reserved = request->cost = least_growth(pool, call->size);
+    uint64_t idle = excess(pool->reserved, LOAD(pool->live));
+    uint64_t reserved = request->cost = round_up(excess(call->size, idle), card->page);
     if (reserved) {
         books_lock();
         bool fits = memory_charge(card, HS_POOLS, reserved);
@@ -82,7 +60,9 @@ static inline CUresult attempt(const struct allocation *call, CUstream stream, s
     }
     CUresult result = call_driver(call);
     bool allocated = result == CUDA_SUCCESS && *call->pointer;
-    uint64_t size = size_with(pool, allocated ? call->size : 0);
+    CUstreamCaptureMode mode = relax();
+    uint64_t size = pool_measure(pool, allocated ? call->size : 0);
+    unrelax(mode);
 
     books_lock();
     uint64_t growth = excess(size, pool->reserved);
@@ -102,12 +82,8 @@ static inline CUresult attempt(const struct allocation *call, CUstream stream, s
             result = CUDA_ERROR_OUT_OF_MEMORY;
     }
     books_unlock();
-    if (UNLIKELY(allocated && result != CUDA_SUCCESS)) {
+    if (UNLIKELY(allocated && result != CUDA_SUCCESS))
         undo(call, stream, pool);
-        CUstreamCaptureMode mode = relax();
-        pools_refresh(false);
-        unrelax(mode);
-    }
     return result;
 }
 

@@ -34,25 +34,13 @@ static void forget_current(void)
         current[i] = NULL;
 }
 
-uint64_t pool_measure(const struct pool *pool)
+uint64_t pool_measure(const struct pool *pool, uint64_t more)
 {
     cuuint64_t reserved;
     if (CUDA(cuMemPoolGetAttribute, pool->handle, CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT,
              &reserved) != CUDA_SUCCESS)
-        return max64(pool->reserved, round_up(LOAD(pool->live), pool->card->page));
-    if (UNLIKELY(reserved < LOAD(pool->live))) /* the rest is owed */
-        return round_up(LOAD(pool->live), USUAL_GROWTH);
+        return max64(pool->reserved, round_up(LOAD(pool->live) + more, USUAL_GROWTH));
     return round_up(reserved, 1U << UNIT_SHIFT);
-}
-
-bool pools_nudge(void)
-{
-    CUevent event;
-    if (CUDA(cuEventCreate, &event, CU_EVENT_DISABLE_TIMING) != CUDA_SUCCESS)
-        return false;
-    (void)CUDA(cuEventSynchronize, event); /* it was never recorded */
-    (void)CUDA(cuEventDestroy_v2, event);
-    return true;
 }
 
 void pool_resized(struct pool *pool, uint64_t reserved)
@@ -69,7 +57,7 @@ void pool_release(struct pool *pool, uint64_t size)
     if (LIKELY(LOAD(pool->handle)))
         return;
     /* Only NVML can tell what a destroyed pool gives back. */
-    STORE(pool->card->awaits_synchronize, true);
+    STORE(pool->card->waits_to_watch, WAITS_WATCHED);
     if (LOAD(pool->card->measured) && !pool->managed)
         pool->card->doubted += round_up(size, USUAL_GROWTH);
 }
@@ -81,7 +69,7 @@ static uint64_t footprint(const struct pool *pool, bool trim)
         return LOAD(pool->live) ? pool->reserved : 0;
     if (trim)
         (void)CUDA(cuMemPoolTrimTo, pool->handle, 0);
-    return pool_measure(pool);
+    return pool_measure(pool, 0);
 }
 
 bool pools_refresh(bool trim)
@@ -132,16 +120,14 @@ uint64_t caches_refresh(bool trim)
 }
 
 static CUresult meet(CUresult result, const CUmemoryPool *handle, const CUmemLocation *location,
-                     CUmemAllocationType type, bool exportable)
+                     CUmemAllocationType type)
 {
     if (result != CUDA_SUCCESS)
         return result;
     pthread_mutex_lock(&caches);
     struct pool *pool = pool_of(*handle, card_at(location));
-    if (pool) {
+    if (pool)
         pool->managed = type == CU_MEM_ALLOCATION_TYPE_MANAGED;
-        pool->exportable |= exportable;
-    }
     pthread_mutex_unlock(&caches);
     return result;
 }
@@ -149,7 +135,7 @@ static CUresult meet(CUresult result, const CUmemoryPool *handle, const CUmemLoc
 static CUresult meet_devices(CUresult result, const CUmemoryPool *handle, CUdevice device)
 {
     CUmemLocation location = {.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = device};
-    return meet(result, handle, &location, CU_MEM_ALLOCATION_TYPE_PINNED, false);
+    return meet(result, handle, &location, CU_MEM_ALLOCATION_TYPE_PINNED);
 }
 
 EXPORT CUresult cuMemPoolCreate(CUmemoryPool *pool, const CUmemPoolProps *properties)
@@ -158,8 +144,7 @@ EXPORT CUresult cuMemPoolCreate(CUmemoryPool *pool, const CUmemPoolProps *proper
     CUresult result = real.cuMemPoolCreate(pool, properties);
     if (result != CUDA_SUCCESS)
         return result;
-    return meet(result, pool, &properties->location, properties->allocType,
-                properties->handleTypes != CU_MEM_HANDLE_TYPE_NONE);
+    return meet(result, pool, &properties->location, properties->allocType);
 }
 
 EXPORT CUresult cuDeviceGetDefaultMemPool(CUmemoryPool *pool, CUdevice device)
@@ -178,14 +163,14 @@ EXPORT CUresult cuMemGetDefaultMemPool(CUmemoryPool *pool, CUmemLocation *locati
                                        CUmemAllocationType type)
 {
     UNLESS_ACTIVE(cuMemGetDefaultMemPool, pool, location, type);
-    return meet(real.cuMemGetDefaultMemPool(pool, location, type), pool, location, type, false);
+    return meet(real.cuMemGetDefaultMemPool(pool, location, type), pool, location, type);
 }
 
 EXPORT CUresult cuMemGetMemPool(CUmemoryPool *pool, CUmemLocation *location,
                                 CUmemAllocationType type)
 {
     UNLESS_ACTIVE(cuMemGetMemPool, pool, location, type);
-    return meet(real.cuMemGetMemPool(pool, location, type), pool, location, type, false);
+    return meet(real.cuMemGetMemPool(pool, location, type), pool, location, type);
 }
 
 static CUresult current_changed(CUresult result)
@@ -227,7 +212,7 @@ EXPORT CUresult cuMemPoolDestroy(CUmemoryPool handle)
             pool_resized(pool, 0);
         }
         if (pool->card)
-            STORE(pool->card->awaits_synchronize, true);
+            STORE(pool->card->waits_to_watch, WAITS_WATCHED);
         books_unlock();
     }
     current_changed(result);

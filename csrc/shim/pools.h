@@ -2,7 +2,7 @@
 #pragma once
 #include "shim/memory.h"
 
-/* Undocumented, so it is relied on only where growth cannot be measured, or cannot be undone. */
+/* libcuda's step is undocumented, so it is relied on only where a pool cannot be asked. */
 #define USUAL_GROWTH (32 * MIB)
 
 struct pool {
@@ -11,7 +11,6 @@ struct pool {
     uint64_t reserved;   /* and charged */
     uint64_t live;       /* bytes allocated from it; under the books' lock */
     bool managed;
-    bool exportable; /* such a pool never shrinks */
     struct pool *next;
 };
 
@@ -19,7 +18,8 @@ struct pool {
 struct pool *pool_of(CUmemoryPool handle, struct card *card);
 /* The pool that cuMemAllocAsync uses on this card, or NULL. */
 struct pool *pool_current(struct card *card);
-/* What the driver says it has reserved. Relax the capture mode first. */
-uint64_t pool_measure(const struct pool *pool);
+/* What the driver says it has reserved or, failing that, an estimate with `more` allocated. Relax
+ * the capture mode first. */
+uint64_t pool_measure(const struct pool *pool, uint64_t more);
 /* Note a change that has been charged. Hold the books' lock too. */
 void pool_resized(struct pool *pool, uint64_t reserved);

@@ -14,11 +14,6 @@
 
 void trim_caches(void)
 {
-    survey_pending_frees();
-    CUstreamCaptureMode mode = relax();
-    if (LOAD(frees_pending) && !pools_nudge())
-        context_lend(pools_nudge);
-    unrelax(mode);
     caches_refresh(true);
     survey_all();
 }

@@ -1,60 +1,40 @@
 /* cuGetProcAddress. The driver answers first, so versions, per-thread twins and missing functions
  * come out as they would without us. */
-#include <dlfcn.h>
 #include <string.h>
 
 #include "shim/driver.h"
 
-static bool is_better(const struct hook *hook, const struct hook *best, bool per_thread)
+/* Whether the driver gives this answer for the hook's own version and flag, too. */
+static bool is_form_of(const struct hook *hook, const void *answer)
 {
-    if (hook->twin && !per_thread)
-        return false;
-    return !best || (hook->twin != best->twin ? hook->twin : hook->version > best->version);
-}
-
-/* Whether a pointer that is none of the exports we know belongs to a later ABI. */
-static bool is_newer_form(const char *base, void *answer, int version, cuuint64_t flags)
-{
-    Dl_info symbol;
-    size_t length = strlen(base);
-    if (dladdr(answer, &symbol) && symbol.dli_saddr == answer && symbol.dli_sname &&
-        strncmp(symbol.dli_sname, base, length) == 0 &&
-        strncmp(symbol.dli_sname + length, "_v", 2) == 0 &&
-        driver_symbol(LIB_CUDA, symbol.dli_sname) == answer)
-        return true;
     void *known = NULL;
-    return version > CUDA_VERSION &&
-           CUDA(cuGetProcAddress, base, &known, CUDA_VERSION, flags) == CUDA_SUCCESS &&
-           known != answer;
+    cuuint64_t flags = hook->twin ? CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM : 0;
+    return CUDA(cuGetProcAddress, hook->base, &known, hook->version, flags) == CUDA_SUCCESS &&
+           known == answer;
 }
 
-static void *substitute(const char *base, void *answer, int version, cuuint64_t flags)
+static void *substitute(const char *base, void *answer)
 {
     size_t count;
     const struct hook *hooks = hooks_of(LIB_CUDA, &count);
-    const struct hook *first = NULL;
-    const struct hook *best = NULL;
-    bool per_thread = flags & CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM;
+    const struct hook *named = NULL;
     for (const struct hook *hook = hooks; hook < hooks + count; hook++)
         if (LOAD(*hook->theirs) == answer)
             return hook->ours;
+    /* No driver has been seen to answer with anything but an export. Even so, never fail open. */
     for (const struct hook *hook = hooks; hook < hooks + count; hook++) {
         if (strcmp(hook->base, base) != 0)
             continue;
-        first = first ? first : hook;
-        if (hook->version <= version && is_better(hook, best, per_thread))
-            best = hook;
+        if (is_form_of(hook, answer)) {
+            void *missing = NULL;
+            CAS(*hook->theirs, missing, answer);
+            return hook->ours;
+        }
+        named = named ? named : hook;
     }
-    if (!best)
-        return answer;
-    if (is_newer_form(base, answer, version, flags)) {
-        hook_outdated(first);
-        return answer;
-    }
-    /* Nothing promises that the resolver's pointers are the exported ones. Never fail open. */
-    void *missing = NULL;
-    CAS(*best->theirs, missing, answer);
-    return best->ours;
+    if (named)
+        hook_outdated(named);
+    return answer;
 }
 
 EXPORT CUresult cuGetProcAddress(const char *symbol, void **function, int version, cuuint64_t flags)
@@ -62,7 +42,7 @@ EXPORT CUresult cuGetProcAddress(const char *symbol, void **function, int versio
     driver_find(LIB_CUDA, true);
     CUresult result = CUDA(cuGetProcAddress, symbol, function, version, flags);
     if (result == CUDA_SUCCESS && function && *function)
-        *function = substitute(symbol, *function, version, flags);
+        *function = substitute(symbol, *function);
     return result;
 }
 
@@ -72,6 +52,6 @@ EXPORT CUresult cuGetProcAddress_v2(const char *symbol, void **function, int ver
     driver_find(LIB_CUDA, true);
     CUresult result = CUDA(cuGetProcAddress_v2, symbol, function, version, flags, status);
     if (result == CUDA_SUCCESS && function && *function)
-        *function = substitute(symbol, *function, version, flags);
+        *function = substitute(symbol, *function);
     return result;
 }

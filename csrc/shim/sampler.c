@@ -25,7 +25,8 @@ struct look {
     uint32_t cap;
 };
 
-static CUresult query_stream(const struct lane *lane, CUstream stream)
+/* Only its own thread can name a per-thread stream, but a query of the legacy one covers it. */
+static CUresult query_stream(const struct lane *lane)
 {
     static PER_THREAD CUcontext current;
     static PER_THREAD uint64_t epoch;
@@ -33,22 +34,7 @@ static CUresult query_stream(const struct lane *lane, CUstream stream)
         epoch = LOAD(context_epoch);
         current = CUDA(cuCtxSetCurrent, lane->handle) == CUDA_SUCCESS ? lane->handle : NULL;
     }
-    return CUDA(cuStreamQuery, stream);
-}
-
-/* Only its own thread can name a per-thread stream, but it synchronizes with the legacy one. Our
- * events in it show whether a query of that one can be believed. */
-static CUresult query_per_thread(const struct lane *lane)
-{
-    CUevent event = lane->tailed ? lane->tail : lane->fences[lane->newest];
-    CUresult legacy =
-        meter.coverage == COVERAGE_NONE ? CUDA_SUCCESS : query_stream(lane, CU_STREAM_LEGACY);
-    bool pending = event && CUDA(cuEventQuery, event) == CUDA_ERROR_NOT_READY;
-    if (pending && meter.coverage != COVERAGE_NONE)
-        meter.coverage = legacy == CUDA_ERROR_NOT_READY
-                             ? (int)min64((uint64_t)meter.coverage + 1, COVERAGE_TRUSTED)
-                             : COVERAGE_NONE;
-    return pending ? CUDA_ERROR_NOT_READY : legacy;
+    return CUDA(cuStreamQuery, lane->thread ? CU_STREAM_LEGACY : lane->stream);
 }
 
 static bool has_work(const struct lane *lane)
@@ -57,7 +43,7 @@ static bool has_work(const struct lane *lane)
     if (LOAD(captures) || lane->gone)
         state = lane->tailed ? CUDA(cuEventQuery, lane->tail) : CUDA_SUCCESS;
     else
-        state = lane->thread ? query_per_thread(lane) : query_stream(lane, lane->stream);
+        state = query_stream(lane);
     if (state != CUDA_SUCCESS && state != CUDA_ERROR_NOT_READY)
         meter.failed = true;
     return state == CUDA_ERROR_NOT_READY;
@@ -196,8 +182,7 @@ static uint64_t sample_card(const struct card *card, uint64_t now, uint64_t wait
         if (!lane->watched || lane->context->card != card)
             continue;
         lane->busy_ns += lane->busy ? share : 0;
-        if (stop || (look.cap && LOAD(lane->until) == UINT64_MAX) ||
-            lane_needs_tail(lane, look.cap))
+        if (stop || (look.cap && LOAD(lane->until) == UINT64_MAX) || LOAD(captures))
             STORE(lane->until, 0);
     }
     return look.cap ? TICK_CAPPED : uncapped_tick(&meter.cards[card->device], now);

@@ -7,8 +7,7 @@
 #define PER_PROCESS __attribute__((section("hamipy_process")))
 
 struct context {
-    CUcontext handle; /* NULL for a primary one, whose handle may change */
-    CUcontext usable; /* what our own threads may push, under its card's `surveying`; or NULL */
+    CUcontext handle; /* NULL for a primary one that began unseen */
     struct card *card;
     uint64_t charge;
     int attached; /* by cuCtxAttach */
@@ -29,11 +28,11 @@ struct card {
 
     /* Under the books' lock. */
     uint64_t charged[HS_KINDS];
-    uint64_t managed;        /* charged, but not part of NVML's figure */
-    uint64_t listed;         /* managed memory that NVML counts once it is on the card */
-    uint64_t absent;         /* managed, where NVML does list it, and perhaps not on the card yet */
-    uint64_t doubted;        /* see memory_doubt */
-    bool awaits_synchronize; /* to release a plain pointer that was freed in a stream */
+    uint64_t managed;   /* charged, but not part of NVML's figure */
+    uint64_t listed;    /* managed memory that NVML counts once it is on the card */
+    uint64_t absent;    /* managed, where NVML does list it, and perhaps not on the card yet */
+    uint64_t doubted;   /* see memory_doubt */
+    int waits_to_watch; /* see WAITS_WATCHED */
 
     /* Under `surveying`. */
     pthread_mutex_t surveying;
@@ -191,5 +190,3 @@ extern uint64_t context_epoch;
 struct context *context_current(void);
 /* Not for a stream that is capturing: on drivers 535 and 550 the question ends the capture. */
 struct card *card_of_stream(CUstream stream);
-/* Call `work` with a live context current, on a thread that may have none. */
-void context_lend(bool (*work)(void));

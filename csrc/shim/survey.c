@@ -108,7 +108,7 @@ void survey_all(void)
 void survey_awaiting(void)
 {
     EACH_CARD (card) {
-        if (LOAD(card->awaits_synchronize))
+        if (LOAD(card->waits_to_watch))
             survey(card);
     }
 }

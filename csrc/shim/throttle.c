@@ -208,8 +208,8 @@ static void open_lane(struct launch *launch, struct hold *hold)
     sampler_watch(lane, hold->now);
     __atomic_store_n(&lane->launches, LOAD(lane->launches) + 1, __ATOMIC_RELAXED);
     launch->by_hand = cap && meter.failed;
-    lane->tailed &= lane_needs_tail(lane, cap);
-    if (launch->by_hand || lane_needs_tail(lane, cap)) {
+    lane->tailed &= LOAD(captures) != 0;
+    if (launch->by_hand || LOAD(captures)) {
         *launch = (struct launch){lane, lane->serial, hold->now, launch->by_hand};
         STORE(lane->until, 0);
     } else if (cap) {

@@ -6,8 +6,11 @@ static __attribute__((noinline)) void credit_frees(void)
 {
     caches_refresh(false);
     EACH_CARD (card) {
-        if (LOAD(card->awaits_synchronize) && SWAP(card->awaits_synchronize, false))
+        int left = LOAD(card->waits_to_watch);
+        if (left) {
+            CAS(card->waits_to_watch, left, left - 1);
             survey(card);
+        }
     }
 }
 

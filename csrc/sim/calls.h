@@ -6,7 +6,7 @@
 
 struct sim_entry {
     const char *name;
-    void *function, *twin; /* the export, and a second address that jumps to it */
+    void *function;
     int since;
     _Atomic uint64_t epoch, shared_rules; /* which rules matched at that epoch */
     uint64_t own_rules;

@@ -19,12 +19,13 @@ struct setting {
 #define NUMBER(field, name, ...) {offsetof(OWNER, field), name, __VA_ARGS__, NULL},
 #define CHOICE(field, words) {offsetof(OWNER, field), #field, 1, 0, 0, 0, words},
 #define FLAG(field, initial) {offsetof(OWNER, field), #field, 1, initial, 0, 1, "0|1"},
+#define RETIRED(field, initial) {offsetof(OWNER, retired_##field), NULL, 1, initial, 0, 0, NULL},
 
 #define OWNER struct sim_machine_settings
 static const struct setting machine_table[] = {SIM_MACHINE_SETTINGS(NUMBER, CHOICE, FLAG)};
 #undef OWNER
 #define OWNER struct sim_process_settings
-static const struct setting process_table[] = {SIM_PROCESS_SETTINGS(NUMBER, CHOICE, FLAG)};
+static const struct setting process_table[] = {SIM_PROCESS_SETTINGS(NUMBER, CHOICE, FLAG, RETIRED)};
 
 bool sim_error(char *error, const char *format, ...)
 {
@@ -106,7 +107,7 @@ static bool read_table(const struct setting *table, size_t count, void *settings
                        char *error)
 {
     for (size_t i = 0; i < count; i++) {
-        const char *text = lookup(env, table[i].name);
+        const char *text = table[i].name ? lookup(env, table[i].name) : NULL;
         if (text && !read_one(&table[i], text, field_of(settings, &table[i]), error))
             return false;
     }

@@ -14,13 +14,12 @@
 
 enum { SIM_CARDS = 16, SIM_ERROR_SIZE = 512 };
 enum { PIDS_CONTAINER, PIDS_HOST, PIDS_MIXED };
-enum { FREE_AT_SYNCHRONIZE, FREE_AT_CALL };
-enum { CAPTURE_ASSUMED, CAPTURE_KNOWN, CAPTURE_STRICT };
 enum { NVML_FULL, NVML_GB10, NVML_MIG, NVML_UNSUPPORTED, NVML_ABSENT };
 
 // clang-format off
 /* NUMBER(field, name, unit, default, least, most), with the last three in `unit`s.
- * CHOICE(name, words) stores the index of a word, and FLAG(name, default) 0 or 1. */
+ * CHOICE(name, words) stores the index of a word, and FLAG(name, default) 0 or 1.
+ * RETIRED(name, default) is never read. It keeps its place, so that a release's state file opens. */
 #define SIM_MACHINE_SETTINGS(NUMBER, CHOICE, FLAG)                   \
     NUMBER(page, "page_kib", KIB, 2048, 64, 32768)                   \
     NUMBER(reserved, "reserved_mib", MIB, 0, 0, 1 << 20)             \
@@ -31,10 +30,10 @@ enum { NVML_FULL, NVML_GB10, NVML_MIG, NVML_UNSUPPORTED, NVML_ABSENT };
     NUMBER(switch_cost, "switch_us", MICROSECOND, 0, 0, 1000000)     \
     NUMBER(sample, "sample_ms", MILLISECOND, 167, 1, 10000)
 
-#define SIM_PROCESS_SETTINGS(NUMBER, CHOICE, FLAG)                   \
+#define SIM_PROCESS_SETTINGS(NUMBER, CHOICE, FLAG, RETIRED)          \
     NUMBER(driver_version, "driver_version", 1, 13050, 11000, 99000) \
-    FLAG(resolver_differs, 0)                                        \
-    FLAG(reuse_handles, 0)                                           \
+    RETIRED(resolver_differs, 0)                                     \
+    FLAG(reuse_handles, 1)                                           \
     FLAG(legacy_abi_works, 0)                                        \
     FLAG(fork_keeps_memory, 0)                                       \
     NUMBER(context, "context_mib", MIB, 256, 0, 1 << 20)             \
@@ -42,24 +41,24 @@ enum { NVML_FULL, NVML_GB10, NVML_MIG, NVML_UNSUPPORTED, NVML_ABSENT };
     NUMBER(stream, "stream_mib", MIB, 0, 0, 1 << 20)                 \
     NUMBER(module, "module_mib", MIB, 0, 0, 1 << 20)                 \
     NUMBER(lazy_load, "lazy_load_mib", MIB, 0, 0, 1 << 20)           \
-    FLAG(loads_at_launch, 1)                                         \
+    RETIRED(loads_at_launch, 1)                                      \
     NUMBER(stack, "stack_kib", KIB, 1, 0, 512)                       \
     NUMBER(graphics, "graphics_mib", MIB, 0, 0, 1 << 20)             \
-    FLAG(limits_shrink, 1)                                           \
-    FLAG(reset_revives_on_use, 0)                                    \
-    FLAG(primary_handle_changes, 0)                                  \
-    FLAG(small_share, 1)                                             \
-    FLAG(small_arrays_share, 1)                                      \
+    RETIRED(limits_shrink, 1)                                        \
+    RETIRED(reset_revives_on_use, 0)                                 \
+    RETIRED(primary_handle_changes, 0)                               \
+    RETIRED(small_share, 1)                                          \
+    RETIRED(small_arrays_share, 1)                                   \
     NUMBER(pitch, "pitch_bytes", 1, 512, 16, 65536)                  \
     FLAG(managed_eager, 0)                                           \
     NUMBER(pool_step, "pool_step_mib", MIB, 32, 1, 4096)             \
-    FLAG(pool_grows_late, 0)                                         \
-    FLAG(pool_trim_needs_sync, 0)                                    \
-    FLAG(pool_free_trims, 0)                                         \
-    FLAG(reclaim_pools, 1)                                           \
-    CHOICE(async_free, "synchronize|call")                           \
+    RETIRED(pool_grows_late, 0)                                      \
+    RETIRED(pool_trim_needs_sync, 0)                                 \
+    RETIRED(pool_free_trims, 0)                                      \
+    RETIRED(reclaim_pools, 1)                                        \
+    RETIRED(async_free, 0)                                           \
     FLAG(binding_holds_memory, 1)                                    \
-    FLAG(graph_memory_at_instantiate, 0)                             \
+    RETIRED(graph_memory_at_instantiate, 0)                          \
     CHOICE(nvml, "full|gb10|mig|unsupported|absent")                 \
     CHOICE(nvml_pids, "container|host|mixed")                        \
     FLAG(nvml_lists_thread, 0)                                       \
@@ -71,13 +70,14 @@ enum { NVML_FULL, NVML_GB10, NVML_MIG, NVML_UNSUPPORTED, NVML_ABSENT };
     NUMBER(kernel, "kernel_us", MICROSECOND, 4, 0, 60000000)         \
     NUMBER(queue_depth, "queue_depth", 1, 1024, 1, 1024)             \
     NUMBER(spin, "spin_us", MICROSECOND, 60, 0, 1000000)             \
-    FLAG(legacy_query_covers_blocking, 1)                            \
-    FLAG(free_waits, 1)                                              \
-    CHOICE(capture_unsafe, "assumed|known|strict")                   \
+    RETIRED(legacy_query_covers_blocking, 1)                         \
+    RETIRED(free_waits, 1)                                           \
+    RETIRED(capture_unsafe, 0)                                       \
     FLAG(realistic_costs, 0)
 // clang-format on
 
 #define SIM_NUMBER_FIELD(field, ...) int64_t field;
+#define SIM_RETIRED_FIELD(field, ...) int64_t retired_##field;
 
 /* Fixed when the state file is made. */
 struct sim_machine_settings {
@@ -89,7 +89,7 @@ struct sim_machine_settings {
 
 /* The state file holds their defaults, and a process's environment overrides those. */
 struct sim_process_settings {
-    SIM_PROCESS_SETTINGS(SIM_NUMBER_FIELD, SIM_NUMBER_FIELD, SIM_NUMBER_FIELD)
+    SIM_PROCESS_SETTINGS(SIM_NUMBER_FIELD, SIM_NUMBER_FIELD, SIM_NUMBER_FIELD, SIM_RETIRED_FIELD)
 };
 
 void sim_default_settings(struct sim_machine_settings *machine, struct sim_process_settings *own);

@@ -5,11 +5,31 @@ from difflib import get_close_matches
 from typing import Literal, TypedDict
 
 
-class ProcessSettings(TypedDict, total=False):
+class RetiredSettings(TypedDict, total=False):
+    """Accepted, with no effect: the simulator does what the real libcuda does."""
+
+    resolver_differs: bool
+    loads_at_launch: bool
+    limits_shrink: bool
+    reset_revives_on_use: bool
+    primary_handle_changes: bool
+    small_share: bool
+    small_arrays_share: bool
+    pool_grows_late: bool
+    pool_trim_needs_sync: bool
+    pool_free_trims: bool
+    reclaim_pools: bool
+    async_free: Literal["synchronize", "call"]
+    graph_memory_at_instantiate: bool
+    free_waits: bool
+    legacy_query_covers_blocking: bool
+    capture_unsafe: Literal["assumed", "known", "strict"]
+
+
+class ProcessSettings(RetiredSettings, total=False):
     """Settings in which processes on one machine may differ."""
 
     driver_version: int
-    resolver_differs: bool
     reuse_handles: bool
     legacy_abi_works: bool
     fork_keeps_memory: bool
@@ -18,24 +38,12 @@ class ProcessSettings(TypedDict, total=False):
     stream_mib: float
     module_mib: float
     lazy_load_mib: float
-    loads_at_launch: bool
     stack_kib: float
     graphics_mib: float
-    limits_shrink: bool
-    reset_revives_on_use: bool
-    primary_handle_changes: bool
-    small_share: bool
-    small_arrays_share: bool
     pitch_bytes: int
     managed_eager: bool
     pool_step_mib: float
-    pool_grows_late: bool
-    pool_trim_needs_sync: bool
-    pool_free_trims: bool
-    reclaim_pools: bool
-    async_free: Literal["synchronize", "call"]
     binding_holds_memory: bool
-    graph_memory_at_instantiate: bool
     nvml: Literal["full", "gb10", "mig", "unsupported", "absent"]
     nvml_pids: Literal["container", "host", "mixed"]
     nvml_lists_thread: bool
@@ -47,9 +55,6 @@ class ProcessSettings(TypedDict, total=False):
     kernel_us: float
     queue_depth: int
     spin_us: float
-    legacy_query_covers_blocking: bool
-    free_waits: bool
-    capture_unsafe: Literal["assumed", "known", "strict"]
     realistic_costs: bool
 
 

@@ -137,3 +137,15 @@
   new: ";"
   tests: shim/compute/test_cap.py
   only: ""
+- name: pass on a resolver's unknown pointer
+  file: shim/resolver.c
+  old: "if (is_form_of(hook, answer))"
+  new: "if (0)"
+  tests: shim/test_resolver.py
+  only: not_the_exported
+- name: take any wait for the one that completes a free
+  file: shim/memory.h
+  old: "#define WAITS_WATCHED 16"
+  new: "#define WAITS_WATCHED 1"
+  tests: shim/test_pools.py
+  only: another_stream

@@ -47,7 +47,6 @@ RELAXED_CALLS = {
     "cuGreenCtxDestroy": lambda cu: (green_context(cu),),
     "cuMemAlloc_v2": lambda cu: (U64, MIB),
     "cuMemFree_v2": lambda cu: (allocate(cu, 4 * MIB),),
-    "cuMemGetInfo_v2": lambda cu: (U64, U64),
     "cuMemRelease": lambda cu: (create(cu, 2 * MIB),),
 }
 NEVER_IN_A_CAPTURE = {

@@ -60,10 +60,9 @@ def test_padding_faces_and_levels_are_charged(lab, shape):
     assert pod.charged() == pod.held()
 
 
-@pytest.mark.parametrize("shared", [True, False])
-def test_small_arrays_cost_the_pages_that_they_keep(lab, shared):
+def test_small_arrays_cost_the_pages_that_they_keep(lab):
     pod = lab.pod("1g")
-    worker = pod.worker(small_arrays_share=shared)
+    worker = pod.worker()
     handles = [worker.cuArray3DCreate_v2(U64, array_shape(256, 256)) for _ in range(20)]
     for handle in handles:
         assert pod.charged() == pod.held() > CONTEXT

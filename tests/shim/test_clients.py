@@ -56,6 +56,7 @@ def test_cuda_core_and_numba(lab):
         kept = [attempt(lambda size: device.allocate(size, stream=stream), n) for n in (512, 512)]
         print(system.Device(index=0).memory_info.used >> 20)
         kept[0].close()
+        stream.sync()
         kept += [attempt(lambda size: cuda.device_array(size, numpy.uint8), n) for n in (700, 700)]
         copied = cuda.to_device(numpy.arange(3)).copy_to_host()
         print(copied, cuda.current_context().get_memory_info())

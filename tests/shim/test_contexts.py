@@ -2,6 +2,7 @@
 
 import pytest
 
+from hamipy import paths
 from tests.support import GIB, MIB, U64, OutOfMemory, wait_for
 from tests.support.allocators import array, linear, managed, module, pitched, pool, vmm
 from tests.support.cuda import (
@@ -18,6 +19,7 @@ from tests.support.cuda import (
     new_stream,
     start_together,
 )
+from tests.support.tools import exports
 
 STACK, PRINTF, HEAP = range(3)
 CREATORS = {"cuCtxCreate": (0, 0), "cuCtxCreate_v2": (0, 0)}
@@ -72,7 +74,7 @@ def test_an_attached_context_ends_with_its_last_detach(lab):
 )
 def test_the_end_of_a_context_frees_all_but_vmm_and_pools(lab, ending, nvml):
     pod = lab.pod("2g")
-    worker = pod.worker(nvml=nvml, reuse_handles=True)
+    worker = pod.worker(nvml=nvml)
     target = 0
     if ending == "cuCtxDestroy_v2":
         worker.cuDevicePrimaryCtxRelease_v2(0)
@@ -89,22 +91,23 @@ def test_the_end_of_a_context_frees_all_but_vmm_and_pools(lab, ending, nvml):
     assert pod.charged() == pod.read().cards[0].by_kind.context >= pod.held() == CONTEXT
 
 
-@pytest.mark.parametrize("how", [{"primary_handle_changes": True}, {}], ids=str)
-def test_a_context_retained_after_a_reset_is_charged_again(lab, how):
-    worker = lab.pod("1g").worker(**how)
+def test_a_context_retained_after_a_reset_is_charged_again(lab):
+    worker = lab.pod("1g").worker()
     allocate(worker, 500 * MIB)
     worker.cuDevicePrimaryCtxReset_v2(0)
     assert_room(worker.use_device(), GIB - CONTEXT)
 
 
-@pytest.mark.parametrize("use", [linear, pool, vmm, lambda worker, size: new_stream(worker)])
-def test_a_context_that_revives_on_use_is_charged_again(lab, use):
+@pytest.mark.parametrize("use", [linear, pitched, array])
+def test_a_context_that_begins_unseen_is_charged_at_its_first_use(lab, use):
     pod = lab.pod("1g")
-    worker = pod.worker(reset_revives_on_use=True)
-    worker.cuDevicePrimaryCtxReset_v2(0)
+    worker = pod.worker()
+    worker.cuDevicePrimaryCtxRelease_v2(0)
+    driver = worker.peek(worker.dlopen("libcuda.so.1"))  # a handle begins with the load address
+    retain = driver + exports(paths.sim_dir() / "libcuda.so.1")["cuDevicePrimaryCtxRetain"]
+    assert worker.call(retain, U64, 0) == 0
     use(worker, 64 * MIB)
-    new_stream(worker)
-    wait_for(lambda: pod.charged() == pod.held() >= CONTEXT)
+    assert pod.read().cards[0].by_kind.context == CONTEXT
     assert_room(worker, GIB - pod.held())
     worker.cuDevicePrimaryCtxRelease_v2(0)
     assert pod.charged() == pod.held() < CONTEXT
@@ -130,10 +133,9 @@ def test_a_green_context_that_does_not_fit_is_refused(lab):
     assert pod.charged() == pod.held() == CONTEXT
 
 
-@pytest.mark.parametrize("shrinks", [True, False])
-def test_a_stack_limit_is_charged_and_can_be_refused(lab, shrinks):
+def test_a_stack_limit_is_charged_and_can_be_refused(lab):
     pod = lab.pod("1g")
-    worker = pod.worker(limits_shrink=shrinks)
+    worker = pod.worker()
     worker.cuCtxSetLimit(STACK, 4096)
     assert pod.charged() == pod.held() > CONTEXT
     with pytest.raises(OutOfMemory):
@@ -145,19 +147,19 @@ def test_a_stack_limit_is_charged_and_can_be_refused(lab, shrinks):
     assert pod.charged() == pod.held()
 
 
-@pytest.mark.parametrize("shrinks", [True, False])
-def test_a_printf_buffer_that_does_not_fit_is_refused(lab, shrinks):
-    pod = lab.pod("1g")
-    with pytest.raises(OutOfMemory):
-        pod.worker(limits_shrink=shrinks).cuCtxSetLimit(PRINTF, 2 * GIB)
-    assert pod.held() == CONTEXT
+def test_a_printf_buffer_is_host_memory_and_costs_nothing(lab):
+    worker = lab.pod("1g").worker()
+    worker.cuCtxSetLimit(PRINTF, 2 * GIB)
+    assert_room(worker, GIB - CONTEXT)
 
 
-def test_the_device_heap_is_charged_with_the_module_that_brings_it(lab):
+def test_the_device_heap_is_charged_after_the_launch_that_brings_it(lab):
     pod = lab.pod("1g")
     worker = pod.worker()
     worker.cuCtxSetLimit(HEAP, 300 * MIB)
-    worker.cuModuleLoadData(U64, PTX + " malloc")
+    kernel = load_kernel(worker, text=PTX + " malloc")
+    assert_room(worker, GIB - CONTEXT)
+    launch(worker, kernel)
     assert_room(worker, GIB - CONTEXT - 300 * MIB)
 
 
@@ -173,8 +175,8 @@ def run_a_library_kernel(worker):
 GROWTH = {
     "module": ({"module_mib": 300}, run_a_kernel),
     "library": ({"module_mib": 300}, run_a_library_kernel),
-    "lazy at launch": ({"lazy_load_mib": 300}, run_a_kernel),
-    "lazy at lookup": ({"lazy_load_mib": 300, "loads_at_launch": False}, load_kernel),
+    "lazy at launch": ({"lazy_load_mib": 300}, run_a_library_kernel),
+    "lazy at lookup": ({"lazy_load_mib": 300}, load_kernel),
     "stack": ({"stack_kib": 4}, run_a_kernel),
     "stream": ({"stream_mib": 300}, new_stream),
 }

@@ -27,15 +27,12 @@ from tests.support.cuda import (
 )
 
 SIZE = 512 * MIB
-early = pytest.mark.parametrize("early", [False, True])
-unsafe = pytest.mark.parametrize("unsafe", ["known", "assumed", "strict"])
 
 
-@early
 @pytest.mark.parametrize("call", ["cuGraphLaunch", "cuGraphLaunch_ptsz", "cuGraphUpload_ptsz"])
-def test_it_is_charged_until_trimmed_and_graphs_share_it(lab, call, early):
+def test_it_is_charged_until_trimmed_and_graphs_share_it(lab, call):
     pod = lab.pod("1g")
-    worker = pod.worker(graph_memory_at_instantiate=early)
+    worker = pod.worker()
     for _ in range(3):
         runnable = scratch_graph(worker, SIZE)
         assert pod.charged() == pod.held()
@@ -47,10 +44,9 @@ def test_it_is_charged_until_trimmed_and_graphs_share_it(lab, call, early):
     assert pod.charged() == CONTEXT
 
 
-@early
-def test_a_captured_graph_that_is_too_large_never_runs(lab, early):
+def test_a_captured_graph_that_is_too_large_never_runs(lab):
     pod = lab.pod("1g")
-    worker = pod.worker(graph_memory_at_instantiate=early)
+    worker = pod.worker()
     stream, kernel = new_stream(worker), load_kernel(worker)
     worker.cuStreamBeginCapture_v2(stream, GLOBAL)
     for _ in range(4):
@@ -65,13 +61,16 @@ def test_a_captured_graph_that_is_too_large_never_runs(lab, early):
     assert_room(worker, GIB - CONTEXT)
 
 
-def test_an_upload_at_instantiation_is_checked(lab):
+@pytest.mark.parametrize("suffix", ["", "_ptsz"])
+def test_an_upload_at_instantiation_is_checked(lab, suffix):
     pod = lab.pod("1g")
     worker = pod.worker()
     upload = 2
     parameters = packed("3Qi4x", upload, new_stream(worker), 0, 0)
     with pytest.raises(OutOfMemory):
-        worker.cuGraphInstantiateWithParams(U64, allocating_graph(worker, GIB)[0], parameters)
+        getattr(worker, f"cuGraphInstantiateWithParams{suffix}")(
+            U64, allocating_graph(worker, GIB)[0], parameters
+        )
     assert pod.held() == pod.charged() == CONTEXT
 
 
@@ -101,9 +100,9 @@ def test_a_node_added_by_its_generic_form_is_charged_to_its_own_card(lab):
     assert pod.charged(1) == CONTEXT
 
 
-def busy_with_caches(pod, **settings):
+def busy_with_caches(pod):
     """A worker whose refusals, surveys and watcher all have something to do."""
-    worker = pod.worker(**settings)
+    worker = pod.worker(driver_version=12020)
     default_pool(worker, caching=True)
     worker.cuMemFreeAsync(worker.cuMemAllocAsync(U64, 64 * MIB, 0), 0)
     worker.cuGraphLaunch(scratch_graph(worker, 64 * MIB), 0)
@@ -111,12 +110,11 @@ def busy_with_caches(pod, **settings):
     return worker
 
 
-@unsafe
 @pytest.mark.parametrize("who", ["the capturing thread", "another thread"])
-def test_allocating_in_relaxed_mode_leaves_a_capture_whole(lab, who, unsafe):
+def test_allocating_in_relaxed_mode_leaves_a_capture_whole(lab, who):
     """PyTorch and NCCL do so."""
     pod = lab.pod("1g")
-    capturer = busy_with_caches(pod, capture_unsafe=unsafe)
+    capturer = busy_with_caches(pod)
     worker = capturer if who == "the capturing thread" else capturer.thread().use_device()
     stream = capturer.cuStreamCreate(U64, 0)
     capturer.cuStreamBeginCapture_v2(stream, GLOBAL)
@@ -133,17 +131,17 @@ def test_allocating_in_relaxed_mode_leaves_a_capture_whole(lab, who, unsafe):
     assert capturer.cuStreamEndCapture(stream, U64)
 
 
-@unsafe
-def test_our_own_calls_leave_a_capture_whole(lab, unsafe):
+@pytest.mark.parametrize("cards", [1, 2])
+def test_our_own_calls_leave_a_capture_whole(lab, cards):
+    lab.machine(cards=(8192,) * cards)
     pod = lab.pod("2g")
-    worker = busy_with_caches(pod, capture_unsafe=unsafe)
+    worker = busy_with_caches(pod)
     worker.cuStreamBeginCapture_v2(stream := worker.cuStreamCreate(U64, 0), GLOBAL)
     worker.cuMemFreeAsync(worker.cuMemAllocAsync(U64, MIB, stream), stream)
     nvml_memory(worker)
-    if unsafe != "strict":
-        worker.cuMemGetInfo_v2(U64, U64)
-        with pytest.raises(OutOfMemory):
-            vmm(worker, 2 * GIB)
+    worker.cuMemGetInfo_v2(U64, U64)
+    with pytest.raises(OutOfMemory):
+        vmm(worker, 2 * GIB)
     assert fits(pod.worker(), 2 * GIB - 2 * CONTEXT)  # which has the watcher trim our caches
     assert worker.cuStreamEndCapture(stream, U64)
     assert lab.sim.truth().process(worker.pid).invalidated_captures == 0

@@ -33,11 +33,10 @@ def test_a_known_size_is_refused_before_the_card_loses_it(lab):
     assert lab.sim.truth().process(worker.pid).peak < GIB
 
 
-@pytest.mark.parametrize("shared", [True, False])
 @pytest.mark.parametrize("size", [4000, 300 << 10, MIB, MIB + 1, PAGE, PAGE + 1, 5 * MIB])
-def test_odd_sizes_fill_the_slice_and_no_more(lab, size, shared):
+def test_odd_sizes_fill_the_slice_and_no_more(lab, size):
     pod = lab.pod("300m")
-    worker = pod.worker(small_share=shared)
+    worker = pod.worker()
     pointers = fill(worker, size)
     assert 300 * MIB - max(size, PAGE) < pod.held() == pod.charged() <= 300 * MIB
     drain(worker, pointers[1::2])

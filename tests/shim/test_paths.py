@@ -7,7 +7,7 @@ import pytest
 
 from hamipy import paths
 from tests.support import GIB, MIB, OutOfMemory, compile_c
-from tests.support.allocators import PATHS, empty_caches, module
+from tests.support.allocators import PATHS, empty_caches, linear_freed_in_a_stream, module, own_pool
 from tests.support.cuda import CONTEXT, assert_room
 from tests.support.worker import ROUTES
 
@@ -29,10 +29,12 @@ def exhaust(worker, path):
 def test_it_stops_at_the_limit_and_gives_all_back(lab, path):
     pod = lab.pod("1g")
     for route in ROUTES:
-        worker = pod.worker(route, context_mib=20, resolver_differs=route == "resolver")
+        worker = pod.worker(route, context_mib=20)
         taken = exhaust(worker, path)
         assert GIB - 180 * MIB < pod.held() == pod.charged() <= GIB
         taken.pop()(worker)
+        if path in (linear_freed_in_a_stream, own_pool):  # a full card needs this wait too
+            worker.cuStreamSynchronize(0)
         taken.append(path(worker, 160 * MIB))
         for release in taken:
             release(worker)
@@ -65,6 +67,7 @@ def test_it_is_charged_to_its_own_card_whichever_is_current_at_the_free(lab, pat
     assert pod.charged(0) == 0
     assert pod.charged(1) == pod.held(1) >= 180 * MIB
     release(worker.use_device(0))
+    worker.cuCtxSynchronize()
     empty_caches(worker.use_device(1))
     assert [pod.charged(card) for card in (0, 1)] == [pod.held(0), pod.held(1)] == [20 * MIB] * 2
 

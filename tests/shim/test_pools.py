@@ -3,9 +3,12 @@
 import pytest
 
 from tests.support import GIB, MIB, U64, OutOfMemory, wait_for
+from tests.support.allocators import linear_freed_in_a_stream
+from tests.support.allocators import pool as pool_path
 from tests.support.cuda import (
     CONTEXT,
     EXPORTABLE,
+    RELEASE_THRESHOLD,
     allocate,
     assert_room,
     default_pool,
@@ -20,11 +23,13 @@ from tests.support.cuda import (
 
 STEP = 32 * MIB
 ROOM = GIB - CONTEXT
+PER_THREAD = 2
 
 
 def cache(worker, size):
     default_pool(worker, caching=True)
     worker.cuMemFreeAsync(worker.cuMemAllocAsync(U64, size, 0), 0)
+    worker.cuStreamSynchronize(0)
 
 
 def test_twelve_bytes_cost_a_step_and_reuse_costs_nothing(lab):
@@ -37,10 +42,11 @@ def test_twelve_bytes_cost_a_step_and_reuse_costs_nothing(lab):
     assert not pod.read().failures
 
 
-@pytest.mark.parametrize("late", [False, True])
-def test_growth_that_does_not_fit_is_undone(lab, late):
+@pytest.mark.parametrize("handles", [0, EXPORTABLE])
+def test_growth_that_does_not_fit_is_undone(lab, handles):
     pod = lab.pod(CONTEXT + STEP + 10 * MIB)
-    worker = pod.worker(pool_grows_late=late)
+    worker = pod.worker()
+    worker.cuDeviceSetMemPool(0, worker.cuMemPoolCreate(U64, pool_properties(handles=handles)))
     worker.cuMemAllocAsync(U64, STEP, 0)
     with pytest.raises(OutOfMemory):
         worker.cuMemAllocAsync(U64, 12, 0)
@@ -52,8 +58,9 @@ def test_growth_that_does_not_fit_is_undone(lab, late):
 def test_every_synchronize_that_shrinks_a_pool_is_credited_at_once(lab, wait):
     pod = lab.pod("1g")
     worker = pod.worker()
-    worker.cuMemFreeAsync(worker.cuMemAllocAsync(U64, 10 * STEP, 0), 0)
-    worker.cuEventRecord(event := worker.cuEventCreate(U64, 0), 0)
+    stream = PER_THREAD if wait == "per-thread" else 0
+    worker.cuMemFreeAsync(worker.cuMemAllocAsync(U64, 10 * STEP, stream), stream)
+    worker.cuEventRecord(event := worker.cuEventCreate(U64, 0), stream)
     assert pod.charged() == CONTEXT + 10 * STEP
     {
         "stream": lambda: worker.cuStreamSynchronize(0),
@@ -72,8 +79,10 @@ def test_two_pools_share_the_budget(lab):
     pointer = worker.cuMemAllocFromPoolAsync(U64, 512 * MIB, first, 0)
     with pytest.raises(OutOfMemory):
         worker.cuMemAllocFromPoolAsync(U64, 512 * MIB, second, 0)
-    worker.cuMemFreeAsync(pointer, 0)
-    worker.cuMemFreeAsync(worker.cuMemAllocFromPoolAsync(U64, 512 * MIB, second, 0), 0)
+    worker.cuMemPoolSetAttribute(second, RELEASE_THRESHOLD, U64(2**64 - 1))
+    worker.cuMemFree_v2(pointer)
+    worker.cuMemFree_v2(worker.cuMemAllocFromPoolAsync(U64, 512 * MIB, second, 0))
+    assert pod.charged() == CONTEXT + 512 * MIB
     worker.cuMemPoolTrimTo(second, 0)
     assert pod.charged() == CONTEXT
 
@@ -101,12 +110,11 @@ def test_the_stream_or_the_pool_names_the_card(lab):
     assert (pod.charged(0), pod.charged(1)) == (CONTEXT, CONTEXT + 2 * STEP)
 
 
-@pytest.mark.parametrize("needs_sync", [False, True])
 @pytest.mark.parametrize("owner", ["itself", "another process"])
 @pytest.mark.parametrize("kind", ["pool", "graph"])
-def test_idle_caches_are_trimmed_before_a_refusal(lab, kind, owner, needs_sync):
+def test_idle_caches_are_trimmed_before_a_refusal(lab, kind, owner):
     pod = lab.pod("2g")
-    worker, other = (pod.worker(pool_trim_needs_sync=needs_sync) for _ in range(2))
+    worker, other = pod.worker(), pod.worker()
     hoarder = worker if owner == "itself" else other
     if kind == "pool":
         cache(hoarder, GIB)
@@ -145,24 +153,6 @@ def test_a_block_freed_behind_a_running_kernel_is_not_given_twice(lab):
     assert pod.held() == pod.charged() == GIB
 
 
-def test_a_pool_that_can_never_shrink_is_never_grown_past_the_limit(lab):
-    pod = lab.pod(CONTEXT + STEP + 10 * MIB)
-    worker = pod.worker()
-    pool = worker.cuMemPoolCreate(U64, pool_properties(handles=EXPORTABLE))
-    worker.cuMemAllocFromPoolAsync(U64, STEP - MIB, pool, 0)
-    with pytest.raises(OutOfMemory):
-        worker.cuMemAllocFromPoolAsync(U64, 2 * MIB, pool, 0)
-    assert pod.held() == CONTEXT + STEP
-
-
-def test_a_pool_that_can_never_shrink_may_fill_the_slice(lab):
-    worker = lab.pod(CONTEXT + 2 * STEP).worker()
-    pool = worker.cuMemPoolCreate(U64, pool_properties(handles=EXPORTABLE))
-    worker.cuMemAllocFromPoolAsync(U64, MIB, pool, 0)
-    worker.cuMemAllocFromPoolAsync(U64, STEP + MIB, pool, 0)
-    assert_room(worker, 0)
-
-
 def test_a_managed_pool_is_charged_like_managed_memory(lab):
     pod = lab.pod("1g")
     worker = pod.worker()
@@ -174,22 +164,39 @@ def test_a_managed_pool_is_charged_like_managed_memory(lab):
     assert_room(worker, ROOM)
 
 
-@pytest.mark.parametrize("when", ["synchronize", "call"])
-def test_a_plain_pointer_freed_in_a_stream_is_charged_until_the_card_has_it_back(lab, when):
-    pod = lab.pod("1g")
-    worker = pod.worker(async_free=when)
-    worker.cuMemFreeAsync(allocate(worker, ROOM), 0)
-    assert pod.charged() == pod.held()
-    assert fits(worker, ROOM)
+@pytest.mark.parametrize("path", [linear_freed_in_a_stream, pool_path])
+def test_a_free_in_a_stream_makes_room_when_it_would_on_a_full_card(lab, path):
+    def answers(pod):
+        worker = pod.worker()
+        path(worker, ROOM)(worker)
+        yield fits(worker, ROOM)
+        for stream in (new_stream(worker), 0):
+            worker.cuStreamSynchronize(stream)
+            yield fits(worker, ROOM)
+
+    in_a_slice = list(answers(lab.pod("1g")))
+    lab.machine(cards=(1024,))
+    assert in_a_slice == list(answers(lab.bare())) == [False, False, True]
 
 
-@pytest.mark.parametrize("when", ["synchronize", "call"])
-def test_a_free_in_a_stream_keeps_the_page_that_it_shares(lab, when):
+def test_a_free_in_a_stream_keeps_the_page_that_it_shares(lab):
     pod = lab.pod("1g")
-    worker = pod.worker(async_free=when)
+    worker = pod.worker()
     first, second = allocate(worker, 1000), allocate(worker, 1000)
     worker.cuMemFreeAsync(first, 0)
     worker.cuMemFree_v2(second)
     assert pod.charged() == pod.held()
     worker.cuCtxSynchronize()
+    assert pod.charged() == pod.held() == CONTEXT
+
+
+def test_a_wait_for_another_stream_does_not_hide_a_free(lab):
+    pod = lab.pod("1g")
+    worker = pod.worker()
+    first, second, other = allocate(worker, 1000), allocate(worker, 1000), new_stream(worker)
+    worker.cuMemFreeAsync(first, 0)
+    worker.cuStreamSynchronize(other)
+    worker.cuMemFree_v2(second)
+    assert pod.charged() == pod.held() > CONTEXT
+    worker.cuStreamSynchronize(0)
     assert pod.charged() == pod.held() == CONTEXT

@@ -1,6 +1,7 @@
 """For every name, version and flag, a hooked entry yields our hook for exactly that ABI, and every
 other answer is the driver's own."""
 
+import platform
 import re
 from pathlib import Path
 
@@ -99,28 +100,43 @@ def test_real_cudart_holds_our_hooks(lab, runtime, driver):
     assert len(ours) > 300
 
 
-def test_pointers_that_are_not_the_exported_ones_are_hooked_all_the_same(lab):
+def test_the_simulators_resolver(lab):
     folder = paths.sim_dir()
     arguments = ["table", *ODD_NAMES, *base_names(hooked()), "cuDeviceGetName", "cuMemcpyAsync"]
-    exported = with_hooks(places(lab.bare(), folder, *arguments))
-    own = places(lab.bare(), folder, *arguments, resolver_differs=True)
-    expected = [a if "libhamipy" in a else b for a, b in zip(exported, own, strict=True)]
-    assert places(lab.pod("1g"), folder, *arguments) == exported
-    assert places(lab.pod("1g"), folder, *arguments, resolver_differs=True) == expected != exported
+    bare = places(lab.bare(), folder, *arguments)
+    assert places(lab.pod("1g"), folder, *arguments) == with_hooks(bare) != bare
+
+
+def test_pointers_that_are_not_the_exported_ones_are_hooked_all_the_same(lab):
+    """This driver's resolver answers with the functions of an inner library."""
+    inner = paths.sim_dir() / "libcuda.so.1"
+    names = sorted(hooked() & exports(inner).keys())
+    source = "".join(f"int {name}(void) {{ return 1; }}" for name in names if "GetProc" not in name)
+    source += """
+        void *dlopen(const char *, int), *dlvsym(void *, const char *, const char *);
+        #define PASS(name) int name(long a, long b, long c, long d, long e) { \\
+            void *(*find)(void *, const char *) = dlvsym(0, "dlsym", OLDEST); \\
+            return ((__typeof__(&name))find(dlopen(INNER, 2), #name))(a, b, c, d, e); }
+        PASS(cuGetProcAddress) PASS(cuGetProcAddress_v2)
+    """
+    oldest = "GLIBC_2.17" if platform.machine() == "aarch64" else "GLIBC_2.2.5"
+    outer = compile_c(source, f'-DINNER="{inner}"', f'-DOLDEST="{oldest}"', name="libcuda.so.1")
+    arguments = ["table", *base_names(names)]
+    expected = places(lab.pod("1g"), inner.parent, *arguments)
+    assert places(lab.pod("1g"), outer.parent, *arguments) == expected
+    assert sum("libhamipy.so:" in line for line in expected) > len(names)
 
 
 @pytest.mark.parametrize("version", [3020, 11030, 12000, 13000])
-@pytest.mark.parametrize("differs", [False, True])
-def test_the_allocator_of_every_version_is_limited(lab, version, differs):
-    worker = lab.pod("4000m").worker("resolver", resolver_differs=differs)
+def test_the_allocator_of_every_version_is_limited(lab, version):
+    worker = lab.pod("4000m").worker("resolver")
     function = worker.cuGetProcAddress_v2("cuMemAlloc", U64, version, 0, None)
     assert worker.call(function, U64, 3600 * MIB) == 0
     assert worker.call(function, U64, 800 * MIB) == OUT_OF_MEMORY
 
 
-@pytest.mark.parametrize("differs", [False, True])
-def test_a_newer_variant_passes_through_with_one_warning(lab, differs):
-    worker = lab.pod("1g").worker(driver_version=99000, resolver_differs=differs)
+def test_a_newer_variant_passes_through_with_one_warning(lab):
+    worker = lab.pod("1g").worker(driver_version=99000)
     for _ in range(3):
         function = worker.cuGetProcAddress_v2("cuMemAlloc", U64, 99000, 0, None)
         pointer = U64()

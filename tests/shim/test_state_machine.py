@@ -27,24 +27,13 @@ CONTEXT = 40 * MIB
 INJECTED = 999
 # The simulator's switches that bear on memory: each one's default, and its other way.
 SWITCHES = {
-    "async_free": ("synchronize", "call"),
-    "capture_unsafe": ("assumed", "strict"),
-    "free_waits": (True, False),
-    "graph_memory_at_instantiate": (False, True),
     "managed_eager": (False, True),
     "nvml_counts_managed": (False, True),
     "nvml_lists_thread": (False, True),
     "nvml_pids": ("container", "host"),
     "pitch_bytes": (512, 32),
-    "pool_free_trims": (False, True),
-    "pool_grows_late": (False, True),
     "pool_step_mib": (32, 2),
-    "pool_trim_needs_sync": (False, True),
-    "reclaim_pools": (True, False),
-    "resolver_differs": (False, True),
-    "reuse_handles": (False, True),
-    "small_arrays_share": (True, False),
-    "small_share": (True, False),
+    "reuse_handles": (True, False),
 }
 FAILURES = ["cuMemAlloc*", "cu*ArrayCreate", "cuArray3DCreate", "cuMemCreate", "cuCtxCreate"]
 FAILURES += ["cuGraphLaunch", "cuGraphUpload", "cuModuleLoadData"]
@@ -67,7 +56,7 @@ class Slice(RuleBasedStateMachine):
         self.lab = Lab(Path(self.folder.name))
         self.lab.machine(cards=(4096, 4096), context_mib=CONTEXT // MIB)
         self.pod = self.lab.pod(LIMITS[0], cores=90, CUDA_DEVICE_MEMORY_LIMIT_1=LIMITS[1])
-        self.live = []
+        self.live, self.awaited = [], 0
 
     def begin(self, switches, route):
         self.switches, self.route = switches, route
@@ -87,6 +76,14 @@ class Slice(RuleBasedStateMachine):
         for thread in self.threads:
             empty_caches(thread)
 
+    def await_frees(self):
+        """Whether there were new frees in streams, whose memory a full card refuses too."""
+        calls, before = self.lab.sim.truth().calls, self.awaited
+        self.awaited = sum(count for name, count in calls.items() if "cuMemFreeAsync" in name)
+        for thread in self.threads:
+            thread.cuCtxSynchronize()
+        return self.awaited > before
+
     def check_refusal(self, place, path, size):
         """Lift the limit and ask again: by the card's own count, it must not have fitted."""
         thread = self.threads[place]
@@ -103,6 +100,15 @@ class Slice(RuleBasedStateMachine):
 
     @rule(place=places, path=paths, size=sizes)
     def allocate(self, place, path, size):
+        try:
+            self.live.append((place, path(self.threads[place], size)))
+        except OutOfMemory:
+            if self.await_frees():
+                self.allocate_or_check(place, path, size)
+            else:
+                self.check_refusal(place, path, size)
+
+    def allocate_or_check(self, place, path, size):
         try:
             self.live.append((place, path(self.threads[place], size)))
         except OutOfMemory:

@@ -58,7 +58,7 @@ def test_new_managed_memory_does_not_hide_what_a_synchronize_releases(lab, path,
 
 def test_managed_memory_does_not_hide_the_end_of_a_destroyed_pool(lab):
     pod = lab.pod("1g")
-    worker = pod.worker(nvml_counts_managed=True, async_free="call")
+    worker = pod.worker(nvml_counts_managed=True)
     release = own_pool(worker, 128 * MIB)
     managed(worker, 64 * MIB)
     release(worker)

@@ -52,6 +52,8 @@ Memory of another process or API, which pays for it; graphics memory is unannoun
   - cuEGLStream*
 
 The graph cache is measured at the next upload or launch, and shrinks only in a trim:
+  - cuGraphInstantiate
+  - cuGraphInstantiateWithFlags
   - cuGraphExecUpdate
   - cuGraphExecDestroy
 

@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from hamipy.sim import Settings, Simulator, SimulatorError
+from hamipy.sim.settings import RetiredSettings
 
 MIB = 2**20
 ROOT = Path(__file__).parents[2]
@@ -42,9 +43,10 @@ def test_a_bad_setting_is_named(tmp_path, settings, error, message):
 def test_c_python_and_the_manual_have_the_same_settings():
     table = (ROOT / "csrc/sim/settings.h").read_text()
     in_c = re.findall(r'^    (?:NUMBER\(\w+, "|FLAG\(|CHOICE\()(\w+)', table, re.MULTILINE)
-    assert {*in_c, "cuda_order"} == set(Settings.__annotations__)
+    retired = set(RetiredSettings.__annotations__)
+    assert sorted([*in_c, *retired, "cuda_order"]) == sorted(Settings.__annotations__)
     manual = (ROOT / "docs/simulator.md").read_text()
-    assert [name for name in in_c if f"`{name}`" not in manual] == []
+    assert [name for name in (*in_c, *retired) if f"`{name}`" not in manual] == []
 
 
 def test_the_first_process_makes_the_machine_and_a_bad_file_is_refused(machine, tmp_path):
@@ -59,6 +61,21 @@ def test_the_first_process_makes_the_machine_and_a_bad_file_is_refused(machine, 
     assert gpu.run(body, env=env) == "100\n"
     with pytest.raises(SimulatorError, match="not a state file"):
         Simulator.attach(path)
+
+
+def test_a_machine_that_the_first_release_made_still_works(machine, tmp_path):
+    """Its cards are of 1000 and 2000 MiB, with context_mib=100 and small_share off."""
+
+    def body():
+        start()
+        cu.MemAlloc(1), cu.MemAlloc(1)
+        print(cu.DeviceTotalMem(1) // MIB, held("context"), held("linear"))
+
+    header, path = Path(__file__).with_name("0.1.0-header.bin").read_bytes(), tmp_path / "old"
+    path.write_bytes(header)
+    os.truncate(path, int.from_bytes(header[8:16], "little"))  # the rest begins as zeros
+    printed = machine().run(body, env={"HAMIPY_SIM_STATE": str(path)})
+    assert list(map(float, printed.split())) == [2000, 100, 2]
 
 
 def test_visible_devices_filter_and_reorder(machine):
@@ -169,9 +186,8 @@ def test_rules_fail_and_delay_chosen_calls(machine):
 
 
 @pytest.mark.parametrize("version", [12020, 13020])
-@pytest.mark.parametrize("differs", [False, True])
-def test_the_resolver_has_the_real_ones_edges(machine, version, differs):
-    def body(version, differs):
+def test_the_resolver_has_the_real_ones_edges(machine, version):
+    def body(version):
         library = ctypes.CDLL("libcuda.so.1")
 
         def ask(name, at, flags=0):
@@ -187,7 +203,7 @@ def test_the_resolver_has_the_real_ones_edges(machine, version, differs):
             (b"cuLaunchKernel", 7000, 2, library.cuLaunchKernel_ptsz),
         ]:
             exported = ctypes.cast(symbol, ctypes.c_void_p).value
-            assert (ask(name, at, flags)[1] == exported) != differs
+            assert ask(name, at, flags)[1] == exported
         assert ask(b"", 0) == ask(b"cuMemAlloc_v2", 12000) == (0, None, 1)
         assert ask(b"cuLaunchKernel", 4000, 2) == (0, None, 2)
         assert ask(b"cuInit", 12000, 4)[0] == 1
@@ -196,7 +212,7 @@ def test_the_resolver_has_the_real_ones_edges(machine, version, differs):
         start()
         assert cu.MemGetInfo()[1] == 8192 * MIB
 
-    machine(driver_version=version, resolver_differs=differs).run(body, version, differs)
+    machine(driver_version=version).run(body, version)
 
 
 def test_a_dead_process_can_be_made_to_keep_its_memory_for_a_while(machine):

@@ -204,7 +204,7 @@ def test_pools_grow_in_steps_and_shrink_at_a_synchronize(machine):
         tiny, large = cu.MemAllocAsync(12, 0), cu.MemAllocAsync(100 * MIB, 0)
         assert held("pool") == 128
         cu.MemFreeAsync(large, 0)
-        cu.MemFree(cu.MemAllocAsync(90 * MIB, 0))
+        cu.MemFreeAsync(cu.MemAllocAsync(90 * MIB, 0), 0)
         assert held("pool") == 128
         cu.StreamSynchronize(0)
         assert held("pool") == 32
@@ -236,7 +236,7 @@ def test_a_destroyed_pool_lasts_until_its_last_free(machine):
         assert code.MemAllocFromPoolAsync(40 * MIB, pool, 0) == 2
         cu.MemPoolDestroy(pool)
         assert used(1) == 64
-        cu.MemFreeAsync(pointer, 0)
+        cu.MemFreeAsync(pointer, 0), cu.StreamSynchronize(0)
         assert used(1) == 0
 
     machine(cards=(1024, 1024)).run(body)
@@ -267,32 +267,17 @@ def test_graph_memory_is_taken_at_upload_and_kept_until_a_trim(machine):
     machine().run(body)
 
 
-def test_switches_turn_undocumented_behaviour_round(machine):
+def test_settings_change_sizes_and_retired_ones_change_nothing(machine):
     def body():
         start()
-        cu.MemFreeAsync(cu.MemAlloc(6 * MIB), 0)
-        cu.MemAlloc(1), cu.MemAlloc(1)
-        assert held("linear") == 2 * 64 / 1024
-        cu.MemAllocAsync(1, 0)
-        assert held("pool") == 0
-        cu.CtxSynchronize()
-        assert held("pool") == 8
+        cu.MemAlloc(1), cu.MemAlloc(1), cu.MemAllocAsync(1, 0)
+        assert (held("linear"), held("pool"), held("context")) == (64 / 1024, 8, 0.5)
         low = ctypes.c_uint()
         assert ctypes.CDLL("libcuda.so.1").cuMemAlloc(ctypes.byref(low), 1) == 0
-        cu.DevicePrimaryCtxReset(0)
-        cu.MemAlloc(1)
-        assert held("context") == 0.5
 
-    machine(
-        async_free="call",
-        small_share=False,
-        page_kib=64,
-        pool_grows_late=True,
-        pool_step_mib=8,
-        legacy_abi_works=True,
-        reset_revives_on_use=True,
-        context_mib=0.5,
-    ).run(body)
+    retired = {"small_share": False, "pool_grows_late": True}
+    sizes = {"page_kib": 64, "pool_step_mib": 8, "context_mib": 0.5}
+    machine(legacy_abi_works=True, **sizes, **retired).run(body)
 
 
 @pytest.mark.parametrize("holds", [False, True])
@@ -350,6 +335,6 @@ def test_imported_pointers_cost_nothing_and_reach_the_ordinary_free(machine):
         buffer = cu.ExternalMemoryGetMappedBuffer(cu.ImportExternalMemory(outside), part)
         assert (read(imported, 2), used(), me().cards[0].imported) == (b"\5\5", 288, 65 * MIB)
         cu.MemFree(imported), cu.MemFree(buffer), cu.MemFreeAsync(pointer, 0), cu.CtxSynchronize()
-        assert held("pool") == 32  # an exportable pool never shrinks
+        assert held("pool") == 32  # a trim leaves what was exported
 
     machine().run(body)

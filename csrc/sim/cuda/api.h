@@ -14,10 +14,7 @@ enum needs {
     EARLY = 1,    /* may come before cuInit, and takes no lock */
     UNLOCKED = 2, /* reads only the calling thread's state */
     CONTEXT = 4,  /* a live current context */
-    /* Refused during a capture: by all accounts, by assumption, or under capture_unsafe=strict. */
-    UNSAFE = 8,
-    LIKELY_UNSAFE = 16,
-    MAYBE_UNSAFE = 32,
+    UNSAFE = 8,   /* refused during a capture, unless the calling thread's mode allows it */
 };
 
 extern struct sim machine;
@@ -26,20 +23,9 @@ extern pthread_mutex_t driver_lock;
 CUresult enter(struct sim_entry *entry, unsigned needs);
 CUresult leave(struct sim_entry *entry, unsigned needs, CUresult result);
 
-#if defined(__x86_64__)
-#define JUMP(name) "endbr64\n jmp " #name "@PLT"
-#elif defined(__aarch64__)
-#define JUMP(name) "hint 34\n b " #name
-#else
-#error "the simulator needs a jump instruction for this processor"
-#endif
-
 #define DEFINE_API(name, version, needs, stream, parameters, ...)                                  \
-    __asm__(".pushsection .text\n .balign 16\n .globl twin_" #name "\n .hidden twin_" #name        \
-            "\n twin_" #name ": " JUMP(name) "\n .popsection");                                    \
-    __attribute__((visibility("hidden"))) void twin_##name(void);                                  \
     SIM_EXPORT CUresult name parameters;                                                           \
-    SIM_ENTRY(name, .function = (void *)(name), .twin = (void *)twin_##name, .since = (version));  \
+    SIM_ENTRY(name, .function = (void *)(name), .since = (version));                               \
     CUresult name parameters                                                                       \
     {                                                                                              \
         __attribute__((unused)) CUstream default_stream = (stream);                                \

@@ -175,16 +175,15 @@ static CUresult map_all(const CUarrayMapInfo *list, unsigned count, CUstream str
                  1, true)                                                                          \
         : CUDA_ERROR_INVALID_VALUE)
 
-API(cuArrayCreate, 2000, CONTEXT | LIKELY_UNSAFE,
-    (CUarray * out, const CUDA_ARRAY_DESCRIPTOR_v1 *in), IF_32_BIT_WORKS(CREATE(0, 0)))
-API(cuArrayCreate_v2, 3020, CONTEXT | LIKELY_UNSAFE,
-    (CUarray * out, const CUDA_ARRAY_DESCRIPTOR *in), CREATE(0, 0))
-API(cuArray3DCreate, 2000, CONTEXT | LIKELY_UNSAFE,
-    (CUarray * out, const CUDA_ARRAY3D_DESCRIPTOR_v1 *in),
+API(cuArrayCreate, 2000, CONTEXT | UNSAFE, (CUarray * out, const CUDA_ARRAY_DESCRIPTOR_v1 *in),
+    IF_32_BIT_WORKS(CREATE(0, 0)))
+API(cuArrayCreate_v2, 3020, CONTEXT | UNSAFE, (CUarray * out, const CUDA_ARRAY_DESCRIPTOR *in),
+    CREATE(0, 0))
+API(cuArray3DCreate, 2000, CONTEXT | UNSAFE, (CUarray * out, const CUDA_ARRAY3D_DESCRIPTOR_v1 *in),
     IF_32_BIT_WORKS(CREATE(in->Depth, in->Flags)))
-API(cuArray3DCreate_v2, 3020, CONTEXT | LIKELY_UNSAFE,
-    (CUarray * out, const CUDA_ARRAY3D_DESCRIPTOR *in), create(out, AN_ARRAY, in, 1, true))
-API(cuMipmappedArrayCreate, 5000, CONTEXT | LIKELY_UNSAFE,
+API(cuArray3DCreate_v2, 3020, CONTEXT | UNSAFE, (CUarray * out, const CUDA_ARRAY3D_DESCRIPTOR *in),
+    create(out, AN_ARRAY, in, 1, true))
+API(cuMipmappedArrayCreate, 5000, CONTEXT | UNSAFE,
     (CUmipmappedArray * out, const CUDA_ARRAY3D_DESCRIPTOR *in, unsigned levels),
     create_mipmap(out, in, levels, true))
 STREAM_API(cuMemMapArrayAsync, 11010, INIT,
@@ -194,7 +193,7 @@ STREAM_API(cuMemMapArrayAsync, 11010, INIT,
 #define ON_ARRAY(...) (find_handle(array, AN_ARRAY) ? (__VA_ARGS__) : CUDA_ERROR_INVALID_HANDLE)
 #define ON_MIPMAP(...) (find_handle(mipmap, A_MIPMAP) ? (__VA_ARGS__) : CUDA_ERROR_INVALID_HANDLE)
 
-API(cuArrayDestroy, 2000, LIKELY_UNSAFE, (CUarray array), ON_ARRAY(destroy(array)))
+API(cuArrayDestroy, 2000, UNSAFE, (CUarray array), ON_ARRAY(destroy(array)))
 API(cuArrayGetDescriptor_v2, 3020, INIT, (CUDA_ARRAY_DESCRIPTOR * out, CUarray array),
     ON_ARRAY(PUT(out, ((CUDA_ARRAY_DESCRIPTOR){array->descriptor.Width, array->descriptor.Height,
                                                array->descriptor.Format,
@@ -208,7 +207,7 @@ API(cuArrayGetPlane, 11020, INIT, (CUarray * out, CUarray array, unsigned plane)
     ON_ARRAY(get_plane(out, array, plane)))
 API(cuArrayGetSparseProperties, 11010, INIT, (CUDA_ARRAY_SPARSE_PROPERTIES * out, CUarray array),
     ON_ARRAY(sparse_properties(out, array)))
-API(cuMipmappedArrayDestroy, 5000, LIKELY_UNSAFE, (CUmipmappedArray mipmap),
+API(cuMipmappedArrayDestroy, 5000, UNSAFE, (CUmipmappedArray mipmap),
     ON_MIPMAP(destroy((CUarray)mipmap)))
 API(cuMipmappedArrayGetLevel, 5000, INIT, (CUarray * out, CUmipmappedArray mipmap, unsigned level),
     ON_MIPMAP(get_level(out, (CUarray)mipmap, level)))

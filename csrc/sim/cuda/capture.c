@@ -22,14 +22,10 @@ static CUresult spoil(struct capture *capture, CUresult code)
     return code;
 }
 
-CUresult refuse_unsafe_call(unsigned needs)
+CUresult refuse_unsafe_call(void)
 {
-    static const unsigned refused[] = {[CAPTURE_ASSUMED] = UNSAFE | LIKELY_UNSAFE,
-                                       [CAPTURE_KNOWN] = UNSAFE,
-                                       [CAPTURE_STRICT] = UNSAFE | LIKELY_UNSAFE | MAYBE_UNSAFE};
     CUresult result = CUDA_SUCCESS;
-    if (list_empty(&captures) || !(needs & refused[machine.settings.capture_unsafe]) ||
-        thread.capture_mode == CU_STREAM_CAPTURE_MODE_RELAXED)
+    if (thread.capture_mode == CU_STREAM_CAPTURE_MODE_RELAXED)
         return result;
     FOR_EACH (capture, &captures, struct capture, link)
         if (capture->thread == thread_id() ? capture->mode != CU_STREAM_CAPTURE_MODE_RELAXED

@@ -8,8 +8,9 @@ static bool take(int card, int kind, int64_t bytes)
     if (kind == KIND_MANAGED)
         return false;
     evict_all(card);
-    if (machine.settings.reclaim_pools)
-        reclaim_pools(card);
+    reclaim_pools(card);
+    if (kind != KIND_GRAPH)
+        trim_graph_memory(card);
     return sim_take(&machine, card, bytes);
 }
 

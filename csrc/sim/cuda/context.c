@@ -20,14 +20,11 @@ static void reset_fields(CUcontext context)
 {
     static const size_t limits[LIMITS] = {1024, MIB, 8 * MIB, 2, 2048, 64, 0};
     int card = context->card;
-    bool unshared = !machine.settings.small_share;
-    context->linear = (struct heap){card, KIND_LINEAR, .unshared = unshared};
-    context->low = (struct heap){card, KIND_LINEAR, .low = true, .unshared = unshared};
-    context->managed =
-        (struct heap){card, UNCHARGED, .on_host = true, .managed = true, .unshared = unshared};
+    context->linear = (struct heap){.card = card, .kind = KIND_LINEAR};
+    context->low = (struct heap){card, KIND_LINEAR, .low = true};
+    context->managed = (struct heap){card, UNCHARGED, .on_host = true, .managed = true};
     context->pinned = (struct heap){card, UNCHARGED, .on_host = true};
-    context->arrays =
-        (struct heap){card, KIND_ARRAY, .unshared = !machine.settings.small_arrays_share};
+    context->arrays = (struct heap){.card = card, .kind = KIND_ARRAY};
     memcpy(context->limits, limits, sizeof limits);
     context->has_device_heap = false;
     context->peers = 0;
@@ -39,7 +36,7 @@ static void refund_context(CUcontext context)
     recharge(context->card, KIND_CONTEXT, &context->own_bytes, 0);
     recharge(context->card, KIND_GRAPHICS, &context->graphics_bytes, 0);
     recharge(context->card, KIND_STACK, &context->stack_bytes, 0);
-    recharge(context->card, KIND_STACK, &context->limit_bytes, 0);
+    recharge(context->card, KIND_STACK, &context->heap_bytes, 0);
 }
 
 CUresult start_context(CUcontext context)
@@ -68,6 +65,7 @@ void stop_context(CUcontext context)
     if (!context->active)
         return;
     context->active = false;
+    complete_frees(context);
     destroy_all(&context->objects);
     struct heap *heaps[] = {&context->linear, &context->low, &context->managed, &context->pinned,
                             &context->arrays};
@@ -83,8 +81,6 @@ CUresult check_context(CUcontext context)
         return CUDA_ERROR_INVALID_CONTEXT;
     if (context->active)
         return CUDA_SUCCESS;
-    if (context->primary && context->references && machine.settings.reset_revives_on_use)
-        return start_context(context);
     SIM_ADD(machine.self->stale_uses, 1);
     return CUDA_ERROR_CONTEXT_IS_DESTROYED;
 }
@@ -183,9 +179,12 @@ API(cuCtxPopCurrent_v2, 4000, UNLOCKED, (CUcontext * out), pop(out))
 API(cuCtxSetCurrent, 4000, INIT, (CUcontext context), set_current(context))
 API(cuCtxGetCurrent, 4000, UNLOCKED, (CUcontext * out), PUT(out, current()))
 
+/* The primary context names its device even after a reset. */
 static CUresult get_device(CUdevice *out, CUcontext context)
 {
-    TRY(named_context(&context));
+    context = context ? find_handle(context, A_CONTEXT) : current();
+    if (!context || !context->primary)
+        TRY(check_context(context));
     return PUT(out, device_of(context->card));
 }
 
@@ -206,7 +205,7 @@ static CUresult synchronize(CUcontext context)
     TRY(named_context(&context));
     TRY(refuse_if_capturing(context, false, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED));
     wait_for(context_mark(context));
-    settle_pools();
+    complete_frees(context);
     return CUDA_SUCCESS;
 }
 
@@ -232,8 +231,8 @@ API(cuCtxGetFlags, 7000, CONTEXT, (unsigned *out), PUT(out, current()->flags))
 API(cuCtxSetFlags, 12010, CONTEXT, (unsigned flags), (current()->flags = flags, CUDA_SUCCESS))
 API(cuCtxGetStreamPriorityRange, 5050, CONTEXT, (int *least, int *greatest),
     (PUT_IF_WANTED(least, 0), PUT_IF_WANTED(greatest, -5), CUDA_SUCCESS))
-API(cuCtxSynchronize, 2000, LIKELY_UNSAFE, (void), synchronize(NULL))
-API(cuCtxSynchronize_v2, 13000, LIKELY_UNSAFE, (CUcontext context), synchronize(context))
+API(cuCtxSynchronize, 2000, UNSAFE, (void), synchronize(NULL))
+API(cuCtxSynchronize_v2, 13000, UNSAFE, (CUcontext context), synchronize(context))
 API(cuCtxEnablePeerAccess, 4000, CONTEXT, (CUcontext peer, unsigned flags),
     flags ? CUDA_ERROR_INVALID_VALUE : set_peer(peer, true))
 API(cuCtxDisablePeerAccess, 4000, CONTEXT, (CUcontext peer), set_peer(peer, false))

@@ -24,11 +24,13 @@ enum type {
     A_NODE,
     AN_EXEC,
     A_USER_OBJECT,
+    TYPES,
 };
 
 /* The start of everything that a handle points to, or that ends with an owner. */
 struct object {
     enum type type;
+    size_t size;
     struct link link;
     void (*destroy)(void *self);
 };
@@ -63,7 +65,7 @@ struct CUctx_st {
     struct link objects, thread_streams;
     struct heap linear, low, managed, pinned, arrays;
     size_t limits[LIMITS];
-    int64_t own_bytes, graphics_bytes, stack_bytes, limit_bytes;
+    int64_t own_bytes, graphics_bytes, stack_bytes, heap_bytes;
     bool has_device_heap;
     CUstream legacy;
     int64_t tail, blocking_tail; /* where all its work, and that of its blocking streams, ends */

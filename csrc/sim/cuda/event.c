@@ -7,6 +7,7 @@ static void drop_event(void *self)
 {
     CUevent event = self;
     list_remove(&event->untimed);
+    forget_follower(event);
     free((void *)event->frontier.items);
     drop_handle(event);
 }
@@ -71,29 +72,31 @@ static CUresult stream_wait(CUstream stream, CUevent event, unsigned flags)
     return submit(stream, &(struct work){CU_GRAPH_NODE_TYPE_WAIT_EVENT, .event = event});
 }
 
-static CUresult readable(CUevent event, unsigned unsafe)
+static CUresult readable(CUevent event)
 {
     TRY(find_event(event));
-    return event->capture ? refuse_captured_event(event) : refuse_unsafe_call(unsafe);
+    return event->capture ? refuse_captured_event(event) : refuse_unsafe_call();
 }
 
 static CUresult query(CUevent event)
 {
-    TRY(readable(event, UNSAFE));
+    TRY(readable(event));
     return reached(event->mark) ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY;
 }
 
 static CUresult synchronize(CUevent event)
 {
-    TRY(readable(event, LIKELY_UNSAFE));
+    TRY(readable(event));
     wait_for(event->mark);
-    settle_pools();
+    complete_frees(event);
     return CUDA_SUCCESS;
 }
 
 static CUresult settle_time(CUevent event)
 {
-    TRY(readable(event, LIKELY_UNSAFE));
+    TRY(find_event(event));
+    if (event->capture)
+        return refuse_captured_event(event);
     if (!event->time)
         return CUDA_ERROR_INVALID_HANDLE;
     if (!reached(event->mark))

@@ -124,17 +124,13 @@ static CUresult instantiate(CUgraphExec *out, CUgraph graph, unsigned long long 
                             CUstream upload_to)
 {
     struct program program;
-    int64_t peaks[SIM_CARDS];
     REQUIRE(out && flags < 16 && (upload_to || !(flags & CUDA_GRAPH_INSTANTIATE_FLAG_UPLOAD)));
     TRY(compile(&program, graph));
     CUgraphExec exec = new_handle(AN_EXEC, sizeof *exec, &current()->base->objects, drop_exec);
     exec->program = program;
     exec->flags = flags & ~CUDA_GRAPH_INSTANTIATE_FLAG_UPLOAD;
-    CUresult result = CUDA_SUCCESS;
-    if (flags & CUDA_GRAPH_INSTANTIATE_FLAG_UPLOAD)
-        result = upload(exec, upload_to);
-    else if (machine.settings.graph_memory_at_instantiate)
-        result = prepare(&program, NULL, peaks);
+    CUresult result =
+        flags & CUDA_GRAPH_INSTANTIATE_FLAG_UPLOAD ? upload(exec, upload_to) : CUDA_SUCCESS;
     if (result != CUDA_SUCCESS)
         drop_exec(exec);
     return result ? result : PUT(out, exec);
@@ -212,23 +208,23 @@ static CUresult update(CUgraphExec exec, CUgraph graph, CUgraphExecUpdateResult 
 
 #define ON_EXEC(...) (find_handle(exec, AN_EXEC) ? (__VA_ARGS__) : CUDA_ERROR_INVALID_VALUE)
 
-API(cuGraphInstantiate, 10000, CONTEXT,
+API(cuGraphInstantiate, 10000, CONTEXT | UNSAFE,
     (CUgraphExec * out, CUgraph graph, CUgraphNode *culprit, char *log, size_t log_size),
     instantiate_with_log(out, graph, culprit, log, log_size))
-API(cuGraphInstantiate_v2, 11000, CONTEXT,
+API(cuGraphInstantiate_v2, 11000, CONTEXT | UNSAFE,
     (CUgraphExec * out, CUgraph graph, CUgraphNode *culprit, char *log, size_t log_size),
     instantiate_with_log(out, graph, culprit, log, log_size))
-API(cuGraphInstantiateWithFlags, 11040, CONTEXT,
+API(cuGraphInstantiateWithFlags, 11040, CONTEXT | UNSAFE,
     (CUgraphExec * out, CUgraph graph, unsigned long long flags),
     instantiate(out, graph, flags, NULL))
-STREAM_API(cuGraphInstantiateWithParams, 12000, CONTEXT,
+STREAM_API(cuGraphInstantiateWithParams, 12000, CONTEXT | UNSAFE,
            (CUgraphExec * out, CUgraph graph, CUDA_GRAPH_INSTANTIATE_PARAMS *in),
            instantiate_with(out, graph, in, default_stream))
 STREAM_API(cuGraphUpload, 11010, INIT, (CUgraphExec exec, CUstream stream),
            ON_EXEC(upload(exec, S(stream))))
 STREAM_API(cuGraphLaunch, 10000, INIT, (CUgraphExec exec, CUstream stream),
            ON_EXEC(launch(exec, S(stream))))
-API(cuGraphExecDestroy, 10000, INIT, (CUgraphExec exec), ON_EXEC(drop_exec(exec), CUDA_SUCCESS))
+API(cuGraphExecDestroy, 10000, UNSAFE, (CUgraphExec exec), ON_EXEC(drop_exec(exec), CUDA_SUCCESS))
 API(cuGraphExecGetFlags, 12000, INIT, (CUgraphExec exec, cuuint64_t *out),
     ON_EXEC(PUT(out, exec->flags)))
 API(cuGraphExecUpdate, 10020, INIT,

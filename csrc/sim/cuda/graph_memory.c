@@ -1,5 +1,5 @@
 /* The cache behind all graphs' alloc nodes, one for each card. Graphs that cannot overlap share it,
- * and only cuDeviceGraphMemTrim shrinks it. */
+ * and only cuDeviceGraphMemTrim or a full card shrinks it. */
 #include "sim/cuda/graph.h"
 
 #include <stdlib.h>
@@ -104,7 +104,7 @@ CUresult back_graph(const struct work *steps, size_t count, CUstream stream, int
         peaks[card] = cache->live + rises[card];
         if (!rises[card])
             continue;
-        int64_t used = in_steps(needed(cache, stream ? stream->id : 0) + rises[card]);
+        int64_t used = in_steps(needed(cache, stream->id) + rises[card]);
         TRY(recharge(card, KIND_GRAPH, &cache->reserved, sim_max(cache->reserved, used)));
         cache->reserved_high = sim_max(cache->reserved_high, cache->reserved);
         cache->used_high = sim_max(cache->used_high, used);
@@ -149,13 +149,19 @@ void hold_while_running(CUstream stream, const int64_t *peaks)
     }
 }
 
+void trim_graph_memory(int card)
+{
+    struct cache *cache = &caches[card];
+    recharge(card, KIND_GRAPH, &cache->reserved,
+             sim_min(cache->reserved, in_steps(needed(cache, 0))));
+}
+
 static CUresult trim(CUdevice device)
 {
     int card;
     TRY(card_of(device, &card));
-    struct cache *cache = &caches[card];
-    return recharge(card, KIND_GRAPH, &cache->reserved,
-                    sim_min(cache->reserved, in_steps(needed(cache, 0))));
+    trim_graph_memory(card);
+    return CUDA_SUCCESS;
 }
 
 static CUresult get_attribute(CUdevice device, CUgraphMem_attribute attribute, cuuint64_t *out)
@@ -185,8 +191,8 @@ static CUresult reset_attribute(CUdevice device, CUgraphMem_attribute attribute,
     return PUT(&caches[card].reserved_high, 0);
 }
 
-API(cuDeviceGraphMemTrim, 11040, MAYBE_UNSAFE, (CUdevice device), trim(device))
-API(cuDeviceGetGraphMemAttribute, 11040, MAYBE_UNSAFE,
+API(cuDeviceGraphMemTrim, 11040, INIT, (CUdevice device), trim(device))
+API(cuDeviceGetGraphMemAttribute, 11040, INIT,
     (CUdevice device, CUgraphMem_attribute attribute, void *out),
     get_attribute(device, attribute, out))
 API(cuDeviceSetGraphMemAttribute, 11040, INIT,

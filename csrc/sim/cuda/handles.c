@@ -2,10 +2,12 @@
 #include "sim/cuda/driver.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 enum { QUARANTINE = 4096 };
 
 static struct table handles;
+static struct object *last_dropped[TYPES];
 
 uint64_t new_id(void)
 {
@@ -15,8 +17,15 @@ uint64_t new_id(void)
 
 void *new_handle(enum type type, size_t size, struct link *owner, void (*destroy)(void *self))
 {
-    struct object *object = new_memory(size);
+    struct object *object = last_dropped[type];
+    if (machine.settings.reuse_handles && object && object->size == size) {
+        last_dropped[type] = NULL;
+        memset(object, 0, size);
+    } else {
+        object = new_memory(size);
+    }
     object->type = type;
+    object->size = size;
     object->destroy = destroy;
     if (owner)
         list_append(owner, &object->link);
@@ -34,21 +43,19 @@ void *find_handle(const void *handle, enum type type)
     return NULL;
 }
 
-/* A dead handle's address stays out of use for a while, unless handles are to be reused. */
+/* The next handle of its type may take its address. Otherwise that stays out of use for a while. */
 void drop_handle(void *handle)
 {
     static struct object *quarantine[QUARANTINE];
     static size_t next;
     struct object *object = handle;
+    struct object **place = &quarantine[next++ % QUARANTINE];
     list_remove(&object->link);
+    table_remove(&handles, (uintptr_t)*place);
+    free(*place);
+    *place = last_dropped[object->type];
+    last_dropped[object->type] = object;
     object->type = DEAD;
-    if (!machine.settings.reuse_handles) {
-        struct object **place = &quarantine[next++ % QUARANTINE];
-        object = *place;
-        *place = handle;
-    }
-    table_remove(&handles, (uintptr_t)object);
-    free(object);
 }
 
 /* Newest first, since a later object may rest on an earlier one. */

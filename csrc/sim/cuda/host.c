@@ -99,18 +99,17 @@ static CUresult get_flags(unsigned *out, void *memory)
     return PUT(out, allocation->flags);
 }
 
-API(cuMemAllocHost, 2000, CONTEXT | LIKELY_UNSAFE, (void **out, unsigned size),
+API(cuMemAllocHost, 2000, CONTEXT | UNSAFE, (void **out, unsigned size),
     IF_32_BIT_WORKS(allocate(out, size, 0)))
-API(cuMemAllocHost_v2, 3020, CONTEXT | LIKELY_UNSAFE, (void **out, size_t size),
-    allocate(out, size, 0))
-API(cuMemHostAlloc, 2020, CONTEXT | LIKELY_UNSAFE, (void **out, size_t size, unsigned flags),
+API(cuMemAllocHost_v2, 3020, CONTEXT | UNSAFE, (void **out, size_t size), allocate(out, size, 0))
+API(cuMemHostAlloc, 2020, CONTEXT | UNSAFE, (void **out, size_t size, unsigned flags),
     allocate(out, size, flags))
-API(cuMemFreeHost, 2000, LIKELY_UNSAFE, (void *memory), release(memory))
-API(cuMemHostRegister, 4000, CONTEXT | LIKELY_UNSAFE, (void *memory, size_t size, unsigned flags),
+API(cuMemFreeHost, 2000, UNSAFE, (void *memory), release(memory))
+API(cuMemHostRegister, 4000, CONTEXT | UNSAFE, (void *memory, size_t size, unsigned flags),
     add_registration(memory, size, flags))
-API(cuMemHostRegister_v2, 6050, CONTEXT | LIKELY_UNSAFE,
-    (void *memory, size_t size, unsigned flags), add_registration(memory, size, flags))
-API(cuMemHostUnregister, 4000, LIKELY_UNSAFE, (void *memory), unregister(memory))
+API(cuMemHostRegister_v2, 6050, CONTEXT | UNSAFE, (void *memory, size_t size, unsigned flags),
+    add_registration(memory, size, flags))
+API(cuMemHostUnregister, 4000, UNSAFE, (void *memory), unregister(memory))
 API(cuMemHostGetDevicePointer_v2, 3020, CONTEXT, (CUdeviceptr * out, void *memory, unsigned flags),
     device_pointer(out, memory, flags))
 API(cuMemHostGetFlags, 2030, CONTEXT, (unsigned *out, void *memory), get_flags(out, memory))

@@ -41,7 +41,7 @@ static CUresult admit(unsigned needs)
         return CUDA_ERROR_NOT_PERMITTED;
     if (needs & CONTEXT)
         TRY(check_context(current()));
-    return list_empty(&captures) ? CUDA_SUCCESS : refuse_unsafe_call(needs);
+    return needs & UNSAFE ? refuse_unsafe_call() : CUDA_SUCCESS;
 }
 
 CUresult enter(struct sim_entry *entry, unsigned needs)

@@ -55,6 +55,8 @@ CUresult describe_kernel_node(struct work *work, const CUDA_KERNEL_NODE_PARAMS *
 CUresult prepare_kernel(CUfunction function)
 {
     TRY(load_function(function));
+    if (function->module->calls_malloc)
+        TRY(reserve_device_heap(function->module->context));
     return reserve_stack(function->module->context, function->stack);
 }
 

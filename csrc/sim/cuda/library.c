@@ -96,7 +96,7 @@ static CUresult get_kernel(CUkernel *out, CUlibrary library, const char *name)
 static CUresult get_loaded_function(CUfunction *out, CUkernel kernel)
 {
     TRY(kernel_function(out, kernel, current()));
-    return machine.settings.loads_at_launch ? CUDA_SUCCESS : load_function(*out);
+    return load_function(*out);
 }
 
 static CUresult library_global(CUdeviceptr *address, size_t *size, CUlibrary library,

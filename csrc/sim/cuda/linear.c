@@ -1,6 +1,5 @@
 /* cuMemAlloc and its relatives, and the free that every kind of pointer may reach. */
-#include "sim/cuda/memory.h"
-#include "sim/cuda/work.h"
+#include "sim/cuda/pool.h"
 
 CUresult allocate_in(struct heap *heap, size_t size, enum origin origin, CUdeviceptr *out)
 {
@@ -36,15 +35,14 @@ static CUresult release(CUdeviceptr base)
     if (!base)
         return CUDA_SUCCESS;
     struct allocation *allocation = allocation_at(base);
-    if (allocation && allocation->context && machine.settings.free_waits &&
-        !reached(context_mark(allocation->context))) {
+    if (allocation && allocation->context && !reached(context_mark(allocation->context))) {
         wait_for(context_mark(allocation->context));
         allocation = allocation_at(base);
     }
     REQUIRE(allocation && is_freeable(allocation));
     bool pooled = allocation->origin == POOLED;
     allocation->object.destroy(allocation);
-    if (pooled && machine.settings.pool_free_trims)
+    if (pooled)
         settle_pools();
     return CUDA_SUCCESS;
 }
@@ -61,9 +59,8 @@ API(cuMemAlloc_v2, 3020, CONTEXT | UNSAFE, (CUdeviceptr * out, size_t size), all
 API(cuMemAllocPitch_v2, 3020, CONTEXT | UNSAFE,
     (CUdeviceptr * out, size_t *pitch, size_t width, size_t height, unsigned element),
     allocate_pitched(&current()->base->linear, out, pitch, width, height, element))
-API(cuMemFree_v2, 3020, LIKELY_UNSAFE, (CUdeviceptr base), release(base))
-API(cuMemGetInfo_v2, 3020, CONTEXT | MAYBE_UNSAFE, (size_t *available, size_t *total),
-    get_info(available, total))
+API(cuMemFree_v2, 3020, UNSAFE, (CUdeviceptr base), release(base))
+API(cuMemGetInfo_v2, 3020, CONTEXT, (size_t *available, size_t *total), get_info(available, total))
 
 /* An invented variant with another signature, as a driver newer than any enforcer might have. */
 API(cuMemAlloc_v3, 99000, CONTEXT | UNSAFE, (size_t size, unsigned flags, CUdeviceptr *out),
@@ -102,6 +99,6 @@ API(cuMemAlloc, 2000, CONTEXT | UNSAFE, (CUdeviceptr_v1 * out, unsigned size),
 API(cuMemAllocPitch, 2000, CONTEXT | UNSAFE,
     (CUdeviceptr_v1 * out, unsigned *pitch, unsigned width, unsigned height, unsigned element),
     IF_32_BIT_WORKS(allocate_pitched_32(out, pitch, width, height, element)))
-API(cuMemFree, 2000, CONTEXT | LIKELY_UNSAFE, (CUdeviceptr_v1 base), IF_32_BIT_WORKS(release(base)))
+API(cuMemFree, 2000, CONTEXT | UNSAFE, (CUdeviceptr_v1 base), IF_32_BIT_WORKS(release(base)))
 API(cuMemGetInfo, 2000, CONTEXT, (unsigned *available, unsigned *total),
     IF_32_BIT_WORKS(get_info_32(available, total)))

@@ -142,8 +142,9 @@ CUresult import_allocation(const void *token, struct allocation **out);
 
 /* pool.c */
 void reclaim_pools(int card);
-void grow_pools(void);
-void settle_pools(void);
+
+/* graph_memory.c */
+void trim_graph_memory(int card);
 
 /* array.c */
 CUresult create_mipmap(CUmipmappedArray *out, const CUDA_ARRAY3D_DESCRIPTOR *in, unsigned levels,

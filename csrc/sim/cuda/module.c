@@ -33,11 +33,10 @@ CUresult load_module(CUmodule *out, CUcontext context, char *ptx)
     CUmodule module = new_handle(A_MODULE, sizeof *module, &context->objects, drop_module);
     module->context = context;
     module->ptx = ptx;
+    module->calls_malloc = ptx && strstr(ptx, "malloc");
     module->heap = (struct heap){.card = context->card, .kind = UNCHARGED};
     int64_t bytes = machine.settings.module + sim_round_up((int64_t)global_bytes(ptx, NULL), PAGE);
     CUresult result = recharge(context->card, KIND_MODULE, &module->bytes, bytes);
-    if (result == CUDA_SUCCESS && ptx && strstr(ptx, "malloc"))
-        result = reserve_device_heap(context);
     if (result == CUDA_SUCCESS)
         result = PUT(out, module);
     if (result != CUDA_SUCCESS)
@@ -48,6 +47,8 @@ CUresult load_module(CUmodule *out, CUcontext context, char *ptx)
 static CUresult load(CUmodule *out, const void *source, bool from_file)
 {
     char *ptx;
+    if (machine.settings.driver_version < 12040)
+        TRY(refuse_unsafe_call());
     TRY(from_file ? read_image_file(source, &ptx) : read_image(source, &ptx));
     return load_module(out, current()->base, ptx);
 }
@@ -106,7 +107,7 @@ CUresult get_function(CUfunction *out, CUmodule module, const char *name)
 static CUresult get_loaded_function(CUfunction *out, CUmodule module, const char *name)
 {
     TRY(get_function(out, module, name));
-    return machine.settings.loads_at_launch ? CUDA_SUCCESS : load_function(*out);
+    return load_function(*out);
 }
 
 /* A library's kernel may stand wherever a function may. */
@@ -197,7 +198,7 @@ API(cuModuleLoadFatBinary, 2000, CONTEXT, (CUmodule * out, const void *image),
 API(cuModuleLoadDataEx, 2010, CONTEXT,
     (CUmodule * out, const void *image, unsigned count, CUjit_option *options, void **values),
     count && !(options && values) ? CUDA_ERROR_INVALID_VALUE : load(out, image, false))
-API(cuModuleUnload, 2000, LIKELY_UNSAFE, (CUmodule module), unload(module))
+API(cuModuleUnload, 2000, UNSAFE, (CUmodule module), unload(module))
 API(cuModuleGetFunction, 2000, INIT, (CUfunction * out, CUmodule module, const char *name),
     get_loaded_function(out, module, name))
 API(cuModuleGetGlobal_v2, 3020, INIT,

@@ -10,6 +10,7 @@ struct CUmod_st {
     CUcontext context;
     char *ptx;
     int64_t bytes;
+    bool calls_malloc;
     struct heap heap;
     struct link functions, globals, in_library;
 };

@@ -146,11 +146,11 @@ static CUresult granularity(size_t *out, const CUmemAllocationProp *properties, 
     return PUT(out, PAGE);
 }
 
-API(cuMemCreate, 10020, MAYBE_UNSAFE,
+API(cuMemCreate, 10020, INIT,
     (CUmemGenericAllocationHandle * out, size_t size, const CUmemAllocationProp *properties,
      unsigned long long flags),
     flags ? CUDA_ERROR_INVALID_VALUE : create(out, size, properties))
-API(cuMemRelease, 10020, MAYBE_UNSAFE, (CUmemGenericAllocationHandle handle), release(handle))
+API(cuMemRelease, 10020, INIT, (CUmemGenericAllocationHandle handle), release(handle))
 API(cuMemExportToShareableHandle, 10020, INIT,
     (void *out, CUmemGenericAllocationHandle handle, CUmemAllocationHandleType type,
      unsigned long long flags),

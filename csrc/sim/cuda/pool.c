@@ -4,17 +4,7 @@
 
 #include <stdlib.h>
 
-#define STEP (machine.settings.pool_step)
-
-/* A plain pointer that was given to cuMemFreeAsync. */
-struct late_free {
-    struct link link;
-    struct mark after;
-    CUdeviceptr base;
-    uint64_t id;
-};
-
-static struct link pools, late_frees;
+static struct link pools;
 
 CUmemoryPool new_pool(const CUmemPoolProps *properties, int card)
 {
@@ -35,48 +25,22 @@ CUresult find_pool(CUmemoryPool pool)
     return CUDA_SUCCESS;
 }
 
-static CUresult settle_charge(CUmemoryPool pool)
-{
-    pool->growing = true; /* a full card must not take back what this pool is about to use */
-    CUresult result = recharge(pool->card, pool->kind, &pool->charged, pool->reserved);
-    pool->growing = false;
-    pool->reserved_high = sim_max(pool->reserved_high, pool->charged);
-    return result;
-}
-
 static CUresult grow(CUmemoryPool pool, int64_t reserved)
 {
-    int64_t before = pool->reserved;
     size_t most = pool->properties.maxSize;
-    if (most && most <= MAX_BYTES && reserved > sim_round_up((int64_t)most, STEP))
+    if (most && most <= MAX_BYTES && reserved > sim_round_up((int64_t)most, POOL_STEP))
         return CUDA_ERROR_OUT_OF_MEMORY;
-    pool->reserved = reserved;
-    if (machine.settings.pool_grows_late && pool->card != HOST &&
-        reserved - pool->charged <= usable_bytes(pool->card) - sim_used(&machine, pool->card))
-        return CUDA_SUCCESS;
-    CUresult result = settle_charge(pool);
-    if (result != CUDA_SUCCESS)
-        pool->reserved = before;
-    return result;
+    TRY(recharge(pool->card, pool->kind, &pool->reserved, reserved));
+    pool->reserved_high = sim_max(pool->reserved_high, reserved);
+    return CUDA_SUCCESS;
 }
 
-void grow_pools(void)
-{
-    FOR_EACH (pool, &pools, struct CUmemPoolHandle_st, object.link)
-        settle_charge(pool);
-}
-
-/* A pool that can be exported never shrinks. */
 void trim_pool(CUmemoryPool pool, uint64_t keep)
 {
-    if (keep >= (uint64_t)pool->reserved || pool->properties.handleTypes || pool->growing)
+    if (keep >= (uint64_t)pool->reserved)
         return;
-    if (pool->floor && !machine.settings.pool_trim_needs_sync && reached(pool->freed))
-        pool->floor = 0;
-    int64_t needed = sim_max(pool->busy_chunks * STEP, pool->floor);
-    pool->reserved = sim_min(pool->reserved, sim_max(needed, sim_round_up((int64_t)keep, STEP)));
-    if (pool->charged > pool->reserved)
-        settle_charge(pool);
+    int64_t needed = sim_max(pool_needs(pool) + pool->lent, sim_round_up((int64_t)keep, POOL_STEP));
+    recharge(pool->card, pool->kind, &pool->reserved, sim_min(pool->reserved, needed));
 }
 
 void reclaim_pools(int card)
@@ -86,38 +50,32 @@ void reclaim_pools(int card)
             trim_pool(pool, 0);
 }
 
-/* What every synchronize does. */
-void settle_pools(void)
+static void settle(CUmemoryPool pool)
 {
-    FOR_EACH (late, &late_frees, struct late_free, link) {
-        if (!reached(late->after))
-            continue;
-        struct allocation *allocation = allocation_at(late->base);
-        if (allocation && allocation->id == late->id)
-            allocation->object.destroy(allocation);
-        list_remove(&late->link);
-        free(late);
-    }
-    FOR_EACH (pool, &pools, struct CUmemPoolHandle_st, object.link) {
-        if (pool->floor && reached(pool->freed))
-            pool->floor = 0;
-        trim_pool(pool, pool->threshold);
-        settle_charge(pool);
-    }
-}
-
-/* The pool's memory lasts until its last allocation is freed. */
-void destroy_pool(CUmemoryPool pool)
-{
-    pool->destroyed = true;
-    if (pool->used)
+    trim_pool(pool, pool->threshold);
+    if (!pool->destroyed || pool_needs(pool))
         return;
-    recharge(pool->card, pool->kind, &pool->charged, 0);
+    recharge(pool->card, pool->kind, &pool->reserved, 0);
     if (pool->sharing)
         leave_sharing(pool->sharing);
     heap_close(&pool->heap);
     free(pool->shared_chunks);
     drop_handle(pool);
+}
+
+void settle_pools(void)
+{
+    FOR_EACH (pool, &pools, struct CUmemPoolHandle_st, object.link)
+        settle(pool);
+}
+
+/* Its idle memory goes at once, and the rest as its allocations are freed. */
+void destroy_pool(CUmemoryPool pool)
+{
+    pool->destroyed = true;
+    pool->threshold = 0;
+    complete_frees_of_pool(pool);
+    settle(pool);
 }
 
 /* A shared chunk with room, by preference one that is in use already. */
@@ -127,7 +85,7 @@ static uint32_t chunk_with_room(CUmemoryPool pool, int64_t bytes)
     for (uint32_t i = 0; i < pool->shared_count; i++) {
         if (!pool->shared_chunks[i])
             idle = i;
-        else if (pool->shared_chunks[i] + bytes <= STEP && i != pool->open_chunk)
+        else if (pool->shared_chunks[i] + bytes <= POOL_STEP && i != pool->open_chunk)
             return i;
     }
     if (idle == pool->shared_count) {
@@ -152,16 +110,16 @@ static void use_chunks(const struct allocation *allocation, int sign)
 {
     CUmemoryPool pool = allocation->pool;
     pool->used += sign * (int64_t)allocation->size;
-    pool->busy_chunks += sign * (sim_round_up((int64_t)allocation->size, GRAIN) / STEP);
+    pool->busy_chunks += sign * (sim_round_up((int64_t)allocation->size, GRAIN) / POOL_STEP);
     use_piece(pool, allocation->pieces[0], sign);
     use_piece(pool, allocation->pieces[1], sign);
 }
 
 static void choose_pieces(CUmemoryPool pool, struct allocation *allocation)
 {
-    int64_t rest = sim_round_up((int64_t)allocation->size, GRAIN) % STEP;
+    int64_t rest = sim_round_up((int64_t)allocation->size, GRAIN) % POOL_STEP;
     int64_t taken = pool->shared_count ? pool->shared_chunks[pool->open_chunk] : 0;
-    int64_t first = taken ? sim_min(rest, STEP - taken) : 0;
+    int64_t first = taken ? sim_min(rest, POOL_STEP - taken) : 0;
     allocation->pieces[0] = (struct piece){pool->open_chunk, first};
     if (rest == first)
         return;
@@ -171,11 +129,11 @@ static void choose_pieces(CUmemoryPool pool, struct allocation *allocation)
 
 static void free_pooled(void *self)
 {
-    CUmemoryPool pool = ((struct allocation *)self)->pool;
-    use_chunks(self, -1);
-    heap_free(self);
-    if (pool->destroyed)
-        destroy_pool(pool);
+    struct allocation *allocation = self;
+    if (allocation->sharing)
+        allocation->pool->lent += sim_round_up((int64_t)allocation->size, POOL_STEP);
+    use_chunks(allocation, -1);
+    heap_free(allocation);
 }
 
 static CUresult take(CUdeviceptr *out, size_t size, CUmemoryPool pool)
@@ -186,11 +144,12 @@ static CUresult take(CUdeviceptr *out, size_t size, CUmemoryPool pool)
     allocation->object.destroy = free_pooled;
     choose_pieces(pool, allocation);
     use_chunks(allocation, 1);
-    int64_t needed = pool->busy_chunks * STEP;
+    int64_t needed = pool->busy_chunks * POOL_STEP;
     if (needed > pool->reserved && grow(pool, needed) != CUDA_SUCCESS) {
         free_pooled(allocation);
         return CUDA_ERROR_OUT_OF_MEMORY;
     }
+    pool->lent = sim_min(pool->lent, pool->reserved - needed);
     pool->used_high = sim_max(pool->used_high, pool->used);
     return PUT(out, allocation->base);
 }
@@ -208,16 +167,8 @@ static CUresult allocate(CUdeviceptr *out, size_t size, CUmemoryPool pool, CUstr
         return PUT(out, 0);
     if (stream->capture)
         return capture_allocation(stream, out, size, pool->card);
-    TRY(refuse_unsafe_call(LIKELY_UNSAFE));
+    TRY(refuse_unsafe_call());
     return take(out, size, pool);
-}
-
-static void free_later(struct allocation *allocation, struct mark after)
-{
-    struct late_free *late = new_memory(sizeof *late);
-    *late = (struct late_free){.after = after, .base = allocation->base, .id = allocation->id};
-    list_append(&late_frees, &late->link);
-    allocation->freed = true;
 }
 
 static CUresult release(CUdeviceptr base, CUstream stream)
@@ -232,18 +183,10 @@ static CUresult release(CUdeviceptr base, CUstream stream)
         return capture_work(stream, &(struct work){CU_GRAPH_NODE_TYPE_MEM_FREE,
                                                    .memory = allocation->graph_memory});
     }
-    TRY(refuse_unsafe_call(LIKELY_UNSAFE));
+    TRY(refuse_unsafe_call());
     REQUIRE(is_freeable(allocation));
-    struct mark after = tail_of(stream);
-    if (allocation->origin == POOLED &&
-        (machine.settings.pool_trim_needs_sync || !reached(after))) {
-        CUmemoryPool pool = allocation->pool;
-        pool->floor = sim_max(pool->floor, pool->busy_chunks * STEP);
-        if (pool->freed.card != after.card || pool->freed.progress < after.progress)
-            pool->freed = after;
-    }
-    if (allocation->origin <= MANAGED && machine.settings.async_free == FREE_AT_SYNCHRONIZE)
-        free_later(allocation, after);
+    if (allocation->origin <= POOLED)
+        free_in_stream(allocation, stream);
     else
         allocation->object.destroy(allocation);
     return CUDA_SUCCESS;

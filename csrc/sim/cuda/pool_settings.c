@@ -98,7 +98,7 @@ static CUresult get_property(CUmemoryPool pool, CUmemPool_attribute attribute, v
 
 static CUresult get_attribute(CUmemoryPool pool, CUmemPool_attribute attribute, void *out)
 {
-    const cuuint64_t figures[] = {pool->threshold, pool->charged, pool->reserved_high, pool->used,
+    const cuuint64_t figures[] = {pool->threshold, pool->reserved, pool->reserved_high, pool->used,
                                   pool->used_high};
     REQUIRE(attribute);
     if (attribute < CU_MEMPOOL_ATTR_RELEASE_THRESHOLD)
@@ -117,7 +117,7 @@ static CUresult set_attribute(CUmemoryPool pool, CUmemPool_attribute attribute, 
         return PUT(&pool->threshold, *(const cuuint64_t *)value);
     REQUIRE(!*(const cuuint64_t *)value);
     if (attribute == CU_MEMPOOL_ATTR_RESERVED_MEM_HIGH)
-        return PUT(&pool->reserved_high, pool->charged);
+        return PUT(&pool->reserved_high, pool->reserved);
     REQUIRE(attribute == CU_MEMPOOL_ATTR_USED_MEM_HIGH);
     return PUT(&pool->used_high, pool->used);
 }
@@ -185,7 +185,7 @@ API(cuDeviceGetDefaultMemPool, 11020, INIT, (CUmemoryPool * out, CUdevice device
     get_pool(out, DEVICE_MEMORY, default_pool))
 API(cuDeviceGetMemPool, 11020, INIT, (CUmemoryPool * out, CUdevice device),
     get_pool(out, DEVICE_MEMORY, current_pool))
-API(cuDeviceSetMemPool, 11020, INIT, (CUdevice device, CUmemoryPool pool),
+API(cuDeviceSetMemPool, 11020, UNSAFE, (CUdevice device, CUmemoryPool pool),
     set_pool(DEVICE_MEMORY, pool))
 API(cuMemGetDefaultMemPool, 13000, INIT,
     (CUmemoryPool * out, CUmemLocation *location, CUmemAllocationType type),
@@ -193,18 +193,17 @@ API(cuMemGetDefaultMemPool, 13000, INIT,
 API(cuMemGetMemPool, 13000, INIT,
     (CUmemoryPool * out, CUmemLocation *location, CUmemAllocationType type),
     get_pool(out, location, type, current_pool))
-API(cuMemSetMemPool, 13000, INIT,
+API(cuMemSetMemPool, 13000, UNSAFE,
     (CUmemLocation * location, CUmemAllocationType type, CUmemoryPool pool),
     set_pool(location, type, pool))
-API(cuMemPoolCreate, 11020, MAYBE_UNSAFE, (CUmemoryPool * out, const CUmemPoolProps *in),
-    create(out, in))
-API(cuMemPoolDestroy, 11020, MAYBE_UNSAFE, (CUmemoryPool pool), ON_POOL(destroy(pool)))
-API(cuMemPoolTrimTo, 11020, MAYBE_UNSAFE, (CUmemoryPool pool, size_t keep),
+API(cuMemPoolCreate, 11020, UNSAFE, (CUmemoryPool * out, const CUmemPoolProps *in), create(out, in))
+API(cuMemPoolDestroy, 11020, UNSAFE, (CUmemoryPool pool), ON_POOL(destroy(pool)))
+API(cuMemPoolTrimTo, 11020, UNSAFE, (CUmemoryPool pool, size_t keep),
     ON_POOL(trim_pool(pool, keep), CUDA_SUCCESS))
-API(cuMemPoolGetAttribute, 11020, MAYBE_UNSAFE,
+API(cuMemPoolGetAttribute, 11020, UNSAFE,
     (CUmemoryPool pool, CUmemPool_attribute attribute, void *out),
     ON_POOL(get_attribute(pool, attribute, out)))
-API(cuMemPoolSetAttribute, 11020, MAYBE_UNSAFE,
+API(cuMemPoolSetAttribute, 11020, UNSAFE,
     (CUmemoryPool pool, CUmemPool_attribute attribute, void *value),
     ON_POOL(set_attribute(pool, attribute, value)))
 API(cuMemPoolSetAccess, 11020, INIT, (CUmemoryPool pool, const CUmemAccessDesc *list, size_t count),

@@ -20,14 +20,6 @@ CUresult retain_primary(CUcontext *out, CUdevice device)
     CUcontext context;
     REQUIRE(out);
     TRY(primary_of(device, &context));
-    if (!context->active && context->id && machine.settings.primary_handle_changes) {
-        CUcontext old = context;
-        primaries[old->card] = NULL;
-        TRY(primary_of(device, &context));
-        context->references = old->references;
-        context->flags = old->flags;
-        old->primary = false;
-    }
     if (!context->active)
         TRY(start_context(context));
     context->references++;

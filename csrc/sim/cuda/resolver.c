@@ -46,7 +46,7 @@ static CUresult resolve(const char *base, void **out, int version, cuuint64_t fl
     CUdriverProcAddressQueryResult found =
         search(base, version, flags == CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM, &entry);
     if (entry)
-        *out = machine.settings.resolver_differs ? entry->twin : entry->function;
+        *out = entry->function;
     PUT_IF_WANTED(status, found);
     return CUDA_SUCCESS;
 }

@@ -8,6 +8,8 @@ static void drop_stream(void *self)
 {
     CUstream stream = self;
     abandon_capture(stream);
+    complete_frees(stream);
+    forget_follower(stream);
     refund(stream->context->card, KIND_CONTEXT, stream->bytes);
     list_remove(&stream->per_thread);
     free(stream->queue);
@@ -81,8 +83,6 @@ CUresult use_live_stream(CUstream *stream)
 
 CUresult perform(CUstream stream, const struct work *work)
 {
-    if (machine.settings.pool_grows_late)
-        grow_pools();
     switch (work->type) {
     case CU_GRAPH_NODE_TYPE_KERNEL:
         TRY(prepare_kernel(work->kernel.function));
@@ -99,8 +99,11 @@ CUresult perform(CUstream stream, const struct work *work)
         if (!find_handle(work->event, AN_EVENT))
             return CUDA_ERROR_INVALID_HANDLE;
         extend(stream, tail_of(stream).progress);
-        if (work->type == CU_GRAPH_NODE_TYPE_WAIT_EVENT)
+        if (work->type == CU_GRAPH_NODE_TYPE_WAIT_EVENT) {
+            frees_precede_stream(stream, work->event);
             return wait_in_stream(stream, work->event->mark);
+        }
+        frees_precede_event(work->event, stream);
         record_event(work->event, tail_of(stream));
         return CUDA_SUCCESS;
     default:
@@ -129,7 +132,7 @@ static CUresult destroy(CUstream stream)
 
 static struct mark own_work(CUstream stream)
 {
-    if (stream == stream->context->legacy && machine.settings.legacy_query_covers_blocking)
+    if (stream == stream->context->legacy)
         return tail_of(stream);
     return (struct mark){stream->context->card, stream->tail, stream->last_callback};
 }
@@ -137,7 +140,7 @@ static struct mark own_work(CUstream stream)
 static CUresult query(CUstream stream)
 {
     TRY(use_live_stream(&stream));
-    TRY(refuse_unsafe_call(LIKELY_UNSAFE));
+    TRY(refuse_unsafe_call());
     bool done = reached(own_work(stream)) && reached(stream->foreign);
     return done ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY;
 }
@@ -145,11 +148,11 @@ static CUresult query(CUstream stream)
 static CUresult synchronize(CUstream stream)
 {
     TRY(use_live_stream(&stream));
-    TRY(refuse_unsafe_call(LIKELY_UNSAFE));
+    TRY(refuse_unsafe_call());
     struct mark foreign = stream->foreign;
-    wait_for(stream == stream->context->legacy ? tail_of(stream) : own_work(stream));
+    wait_for(own_work(stream));
     wait_for(foreign);
-    settle_pools();
+    complete_frees(stream);
     return CUDA_SUCCESS;
 }
 
@@ -162,20 +165,30 @@ API(cuStreamDestroy_v2, 4000, INIT, (CUstream stream), destroy(stream))
 STREAM_API(cuStreamQuery, 2000, INIT, (CUstream stream), query(S(stream)))
 STREAM_API(cuStreamSynchronize, 2000, INIT, (CUstream stream), synchronize(S(stream)))
 
-#define WITH_STREAM(...) (stream = S(stream), THEN(find_stream(&stream), __VA_ARGS__))
+/* Most questions about a capturing stream invalidate its capture, in every mode. */
+static CUresult describable(CUstream *stream, bool while_capturing)
+{
+    TRY(find_stream(stream));
+    return (*stream)->capture && !while_capturing ? refuse_in_capture(*stream) : CUDA_SUCCESS;
+}
+
+#define WITH_STREAM(while_capturing, ...)                                                          \
+    (stream = S(stream), THEN(describable(&stream, while_capturing), __VA_ARGS__))
+/* Versions 12020 and 12040 refuse, and 13020 answers. */
+#define IF_RECENT (machine.settings.driver_version >= 13020)
 
 STREAM_API(cuStreamGetFlags, 5050, INIT, (CUstream stream, unsigned *out),
-           WITH_STREAM(PUT(out, stream->flags)))
+           WITH_STREAM(false, PUT(out, stream->flags)))
 STREAM_API(cuStreamGetPriority, 5050, INIT, (CUstream stream, int *out),
-           WITH_STREAM(PUT(out, stream->priority)))
+           WITH_STREAM(true, PUT(out, stream->priority)))
 STREAM_API(cuStreamGetId, 12000, INIT, (CUstream stream, unsigned long long *out),
-           WITH_STREAM(PUT(out, stream->id)))
+           WITH_STREAM(false, PUT(out, stream->id)))
 STREAM_API(cuStreamGetDevice, 12080, INIT, (CUstream stream, CUdevice *out),
-           WITH_STREAM(PUT(out, device_of(stream->context->card))))
+           WITH_STREAM(false, PUT(out, device_of(stream->context->card))))
 STREAM_API(cuStreamGetCtx, 9020, INIT, (CUstream stream, CUcontext *out),
-           WITH_STREAM(PUT(out, stream->context)))
+           WITH_STREAM(IF_RECENT, PUT(out, stream->context)))
 STREAM_API(cuStreamGetCtx_v2, 12050, INIT, (CUstream stream, CUcontext *out, CUgreenCtx *green),
-           WITH_STREAM(PUT_IF_WANTED(out, stream->context->base),
+           WITH_STREAM(IF_RECENT, PUT_IF_WANTED(out, stream->context->base),
                        PUT_IF_WANTED(green, stream->context->green), CUDA_SUCCESS))
 API(cuStreamGetGreenCtx, 12040, INIT, (CUstream stream, CUgreenCtx *out),
-    WITH_STREAM(PUT(out, stream->context->green)))
+    WITH_STREAM(IF_RECENT, PUT(out, stream->context->green)))

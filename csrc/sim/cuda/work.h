@@ -124,6 +124,13 @@ CUresult submit(CUstream stream, const struct work *work);
 CUresult perform(CUstream stream, const struct work *work);
 struct mark context_mark(CUcontext context);
 
+/* pending.c. What is awaited is a stream, an event or a context; a follower one of the first two.
+ */
+void complete_frees(const void *awaited);
+void frees_precede_event(CUevent event, CUstream stream);
+void frees_precede_stream(CUstream stream, CUevent event);
+void forget_follower(const void *follower);
+
 /* event.c */
 void record_event(CUevent event, struct mark mark);
 
@@ -144,7 +151,7 @@ CUresult describe_fill(struct work *work, const CUDA_MEMSET_NODE_PARAMS *fill);
 
 /* capture.c */
 extern struct link captures;
-CUresult refuse_unsafe_call(unsigned needs);
+CUresult refuse_unsafe_call(void);
 CUresult refuse_in_capture(CUstream stream);
 CUresult refuse_if_capturing(CUcontext context, bool only_blocking, CUresult code);
 CUresult refuse_captured_event(CUevent event);

@@ -37,10 +37,9 @@ def test_every_launch_path_is_billed_and_held(lab, load, path):
     assert running.log.read_text() == ""
 
 
-@pytest.mark.parametrize("covers", [True, False])
-def test_a_per_thread_stream_is_billed_whatever_the_legacy_query_covers(lab, load, covers):
+def test_a_per_thread_stream_is_billed(lab, load):
     pod = lab.pod(cores=50)
-    running = load(pod, "us=20000 streams=0 form=ptsz", legacy_query_covers_blocking=covers)
+    running = load(pod, "us=20000 streams=0 form=ptsz")
     running.run_for(0.5)
     assert pod.read().cards[0].busy_seconds > 0.3
 

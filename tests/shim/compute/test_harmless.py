@@ -27,7 +27,7 @@ def let_it_sample(pod):
 @pytest.mark.parametrize("mode", [GLOBAL, THREAD_LOCAL, RELAXED])
 def test_a_capture_is_untouched_while_other_work_is_metered(lab, mode, cores):
     pod = lab.pod(cores=cores)
-    worker = pod.worker(capture_unsafe="strict")
+    worker = pod.worker(driver_version=12020)
     other = worker.thread().use_device()
     spin = load_kernel(worker, "spin")
     origin, joined = (worker.cuStreamCreate(U64, BLOCKING) for _ in range(2))
