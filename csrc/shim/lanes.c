@@ -1,6 +1,7 @@
 /* The streams that this process launches in. The sampler must never touch one that is capturing,
  * destroyed, or part of a context that has ended. */
 #include <stdlib.h>
+#include <string.h>
 
 #include "shim/meter.h"
 
@@ -38,14 +39,19 @@ static struct lane *add(CUstream stream, CUcontext handle, struct context *conte
         lane->next = meter.lanes;
         meter.lanes = lane;
     }
-    if (lane)
-        *lane = (struct lane){.stream = stream,
-                              .handle = handle,
-                              .context = context,
-                              .thread = stream == CU_STREAM_PER_THREAD ? known_lanes : NULL,
-                              .serial = ++meter.serial,
-                              .pace.window = 1,
-                              .next = lane->next};
+    if (!lane)
+        return NULL;
+    const struct lane fresh = {.stream = stream,
+                               .handle = handle,
+                               .context = context,
+                               .thread = stream == CU_STREAM_PER_THREAD ? known_lanes : NULL,
+                               .serial = ++meter.serial,
+                               .pace.window = 1,
+                               .next = lane->next};
+    /* The fast path of a thread that knew this lane may still read the counts. `until` is 0. */
+    size_t counts = offsetof(struct lane, stream);
+    STORE(lane->launches, 0);
+    memcpy((char *)lane + counts, (const char *)&fresh + counts, sizeof fresh - counts);
     return lane;
 }
 
