@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 C_FILES = $(shell find csrc tests benchmarks examples -name '*.[ch]')
 TIDY_FILES ?= $(shell find csrc -name '*.c' -not -path 'csrc/compat/*')
 
-.PHONY: build demo test test-mock test-gpu gpu-wheels lint lint-python lint-c format clean bench bench-overhead bench-compute
+.PHONY: build demo test test-mock test-gpu gpu-wheels lint lint-python lint-c lint-mock format clean bench bench-overhead bench-compute
 
 build: $(VENV)/.test
 	@$(BIN)/python build_ext.py
@@ -95,6 +95,16 @@ lint-c: $(VENV)/.lint
 	CFLAGS=-Werror $(BIN)/python build_ext.py --into build/strict
 	@echo $(TIDY_FILES) | xargs -n 4 -P 2 sh -c \
 		'$(BIN)/clang-tidy --quiet "$$@" -- '"$$($(BIN)/python build_ext.py --flags)" tidy
+
+# The mock's C needs NVIDIA's headers, so `make lint` checks only its format.
+lint-mock: $(VENV)/.lint
+	VENV=$(VENV) .ci/fetch mock
+	for driver in 535 550; do \
+		CFLAGS=-Werror $(BIN)/python -m tests.nvmock --driver $$driver true || exit; \
+	done
+	@$(BIN)/python -c 'from tests.nvmock.build import flags; print(*flags("550"), sep="\n")' \
+		>build/nvmock/compile_flags.txt
+	@find tests/nvmock -name '*.c' | xargs -n 4 -P 2 $(BIN)/clang-tidy --quiet -p build/nvmock
 
 format: $(VENV)/.lint
 	$(BIN)/ruff check --fix-only -q .

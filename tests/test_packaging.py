@@ -2,10 +2,12 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
 import tarfile
+import zipfile
 
 import pytest
 
@@ -14,6 +16,8 @@ from tests.support.cuda import CONTEXT, assert_room
 from tests.support.tools import slow
 
 pytestmark = [slow, pytest.mark.timeout(1800)]
+# The mock, and NVIDIA's own files. The simulator's libraries have the same names as NVIDIA's.
+NOT_SHIPPED = re.compile(r"nvmock|\.downloads|/(cuda\.h|nvml\.h|nvos\.h|nvidia-smi)$")
 
 
 def run(*command, cwd):
@@ -25,16 +29,21 @@ def run(*command, cwd):
 
 @pytest.fixture
 def repository(tmp_path):
-    """The checkout as it stands, committed to a repository of its own, with nothing built."""
+    """The checkout as it stands, committed to a repository of its own, with nothing built. Files
+    that stand for downloads lie where `make test-mock` leaves them."""
     require((ROOT / ".git").exists(), "this is not a git checkout")
     copy = tmp_path / "repository"
     for name in run("git", "ls-files", "-z", "-co", "--exclude-standard", cwd=ROOT).split("\0"):
         if (ROOT / name).is_file():
             (copy / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copy(ROOT / name, copy / name)
+    for name in (".downloads/driver-550/nvidia-smi", "build/nvmock/libnvmock-550.so"):
+        (copy / name).parent.mkdir(parents=True)
+        (copy / name).touch()
     identity = ["-c", "user.name=test", "-c", "user.email=test@localhost"]
     for step in (["init"], ["add", "."], ["commit", "--no-gpg-sign", "-m", "Test"]):
         run("git", *identity, *step, cwd=copy)
+    assert not run("git", "ls-files", ".downloads", "build", cwd=copy)
     return copy
 
 
@@ -45,8 +54,12 @@ def build(repository, form):
     (built,) = (repository / "dist").iterdir()
     if form == "sdist":
         with tarfile.open(built) as archive:
-            fetched = [n for n in archive.getnames() if n.endswith((".so", "/cuda.h", "/nvml.h"))]
-        assert not fetched
+            names = archive.getnames()
+        assert not [name for name in names if name.endswith(".so")]
+    else:
+        with zipfile.ZipFile(built) as archive:
+            names = archive.namelist()
+    assert not list(filter(NOT_SHIPPED.search, names))
     return built
 
 

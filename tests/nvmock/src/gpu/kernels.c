@@ -29,7 +29,7 @@ struct qmd {
     uint32_t words_34_51[18];
     struct qmd_release release2;
     uint32_t words_56_60[5];
-    uint32_t dependences_met : 16, : 16; /* for the hardware's own use */
+    uint16_t dependences_met, rest_of_word_61; /* for the hardware's own use */
     uint32_t words_62_63[2];
 };
 _Static_assert(sizeof(struct qmd) == 256, "a QMD has 64 words");
@@ -54,10 +54,11 @@ void kernel_loaded(struct channel *channel, uint64_t address)
 void kernel_satisfy(struct channel *channel, uint64_t address)
 {
     struct qmd *qmd = space_at(address);
-    if (++qmd->dependences_met < qmd->dependences)
-        return;
-    qmd->dependences_met = 0;
-    kernel_schedule(channel, address);
+    uint16_t met = qmd->dependences_met + 1;
+    bool ready = met >= qmd->dependences;
+    qmd->dependences_met = ready ? 0 : met;
+    if (ready)
+        kernel_schedule(channel, address);
 }
 
 /* Returns how long the kernel lasts. */

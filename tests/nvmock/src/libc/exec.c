@@ -69,13 +69,15 @@ static char **with_mock(char *const given[], char **list, char *preload)
     else
         sprintf(preload, PRELOAD "%s%s%s", others, *others ? ":" : "", own_path);
     char **end = list;
+    *end++ = preload;
     if (!*value_in(given, FOLDER))
         *end++ = folder_entry;
+    // NOLINTBEGIN(clang-analyzer-security.ArrayBound): list_room() counted the same list
     for (; given && *given; given++)
         if (strncmp(*given, PRELOAD, strlen(PRELOAD)) != 0)
             *end++ = *given;
-    *end++ = preload;
     *end = NULL;
+    // NOLINTEND(clang-analyzer-security.ArrayBound)
     return list;
 }
 
@@ -118,10 +120,10 @@ EXPORT int execvp(const char *name, char *const arguments[])
 static int exec_list(__typeof__(execve) *exec, bool with_environment, const char *path,
                      const char *first, va_list rest)
 {
-    size_t count = 1;
+    size_t count = 0;
     va_list ahead;
     va_copy(ahead, rest);
-    while (va_arg(ahead, char *))
+    for (const char *word = first; word; word = va_arg(ahead, char *))
         count++;
     va_end(ahead);
     char *arguments[count + 1];

@@ -59,8 +59,8 @@ static const char *text_at(const char *path)
 static int open_text(const char *text)
 {
     int fd = memfd_create("nvmock", MFD_CLOEXEC);
-    if (fd >= 0 && pwrite(fd, text, strlen(text), 0) < 0)
-        die("cannot write to a memfd: %m");
+    if (fd < 0 || pwrite(fd, text, strlen(text), 0) < 0)
+        die("cannot make a memfd: %m");
     return fd;
 }
 
