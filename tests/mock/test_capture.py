@@ -55,7 +55,7 @@ NEVER_IN_A_CAPTURE = {
     "cuMemGetAllocationGranularity",
     # These only pass on the program's own request.
     *("cuGetProcAddress", "cuGetProcAddress_v2"),
-    "cuMemFree",  # undoes a 32-bit allocation, which no driver grants
+    "cuMemFree",  # undoes a 32-bit allocation, which the drivers refuse in any modern context
     "cuMemsetD8_v2",  # waits until no capture is open
 }
 

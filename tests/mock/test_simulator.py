@@ -22,9 +22,6 @@ NO_EVIDENCE = {
         "float array (129, 129, 129)": (DRIVERS, TILING),
         "float mipmap (129, 129, 129)": (DRIVERS, TILING),
     },
-    "pools": {
-        "a pool whose third block is exported": (("535", "550"), "the mock lacks control 0x3d0a"),
-    },
     "nvml": {
         "a context, by the card's figure": (DRIVERS, CONTEXT),
         "a context, by the process's figure": (DRIVERS, CONTEXT),

@@ -116,13 +116,24 @@ static int describe(const struct device *device, struct stat *status)
     return 0;
 }
 
+/* JAX looks for a device node before it tries CUDA. */
+EXPORT int stat(const char *path, struct stat *status)
+{
+    const struct device *device = device_at(path);
+    return device ? describe(device, status)
+                  : (int)syscall(SYS_newfstatat, AT_FDCWD, path, status, 0);
+}
+
+EXPORT int stat64(const char *path, struct stat64 *status)
+{
+    return stat(path, (struct stat *)status);
+}
+
 /* NVIDIA builds against an old glibc, so its stat() calls have these names. */
 EXPORT int __xstat(int version, const char *path, struct stat *status)
 {
     (void)version;
-    const struct device *device = device_at(path);
-    return device ? describe(device, status)
-                  : (int)syscall(SYS_newfstatat, AT_FDCWD, path, status, 0);
+    return stat(path, status);
 }
 
 EXPORT int __xstat64(int version, const char *path, struct stat *status)

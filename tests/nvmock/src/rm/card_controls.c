@@ -1,6 +1,8 @@
 /* Controls about a card: its names, its bus, its modes and its clocks. */
 #include "rm/controls.h"
 
+#include <ctrl/ctrl0073/ctrl0073system.h>
+
 static void uuid(struct call *call)
 {
     static const uint8_t first[16] = {0x6d, 0x0c, 0x4b, 0x00, 0x11, 0x22, 0x43, 0x44, 0x85, 0x66};
@@ -117,6 +119,7 @@ const struct control card_controls[] = {
     ACCEPT(NV0080_CTRL_CMD_GPU_QUERY_SW_STATE_PERSISTENCE),
     ACCEPT(NV2080_CTRL_CMD_GPU_GET_SIMULATION_INFO),
     ACCEPT(NV2080_CTRL_CMD_GPU_QUERY_COMPUTE_MODE_RULES),
+    ACCEPT(NV0073_CTRL_CMD_SYSTEM_GET_NUM_HEADS), /* none, so no display is active */
     REFUSE(NV2080_CTRL_CMD_GPU_GET_ACTIVE_PARTITION_IDS),
     REFUSE(NV2080_CTRL_CMD_GPU_QUERY_ECC_STATUS),
 

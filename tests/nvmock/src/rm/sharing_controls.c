@@ -32,6 +32,24 @@ static void export_one(struct call *call)
         export_at(file_of(p->fd), 0, call->object->client, p->object.data.rmObject.hObject);
 }
 
+static void describe_export(struct file *file, uint16_t count, const uint8_t *metadata)
+{
+    file->export_count = count;
+    memcpy(file->export_metadata, metadata, sizeof file->export_metadata);
+}
+
+static void export_none_yet(struct call *call)
+{
+    const NV0000_CTRL_OS_UNIX_CREATE_EXPORT_OBJECT_FD_PARAMS *p = call->parameters;
+    uint32_t slot = file_of(p->fd);
+    if (!slot || !p->maxObjects)
+        call->status = NV_ERR_INVALID_PARAMETER;
+    else if (state->files[slot].export_count)
+        call->status = NV_ERR_STATE_IN_USE;
+    else
+        describe_export(&state->files[slot], p->maxObjects, p->metadata);
+}
+
 static void export_many(struct call *call)
 {
     const NV0000_CTRL_OS_UNIX_EXPORT_OBJECTS_TO_FD_PARAMS *p = call->parameters;
@@ -41,10 +59,8 @@ static void export_many(struct call *call)
         call->status = NV_ERR_INVALID_PARAMETER;
         return;
     }
-    if (!file->export_count) {
-        file->export_count = p->maxObjects;
-        memcpy(file->export_metadata, p->metadata, sizeof file->export_metadata);
-    }
+    if (!file->export_count)
+        describe_export(file, p->maxObjects, p->metadata);
     for (uint32_t i = 0; i < p->numObjects && !call->status; i++)
         call->status = export_at(slot, p->index + i, call->object->client, p->objects[i]);
 }
@@ -93,6 +109,8 @@ static void import_many(struct call *call)
 const struct control sharing_controls[] = {
     HANDLE(NV0000_CTRL_CMD_OS_UNIX_EXPORT_OBJECT_TO_FD,
            NV0000_CTRL_OS_UNIX_EXPORT_OBJECT_TO_FD_PARAMS, export_one),
+    HANDLE(NV0000_CTRL_CMD_OS_UNIX_CREATE_EXPORT_OBJECT_FD,
+           NV0000_CTRL_OS_UNIX_CREATE_EXPORT_OBJECT_FD_PARAMS, export_none_yet),
     HANDLE(NV0000_CTRL_CMD_OS_UNIX_EXPORT_OBJECTS_TO_FD,
            NV0000_CTRL_OS_UNIX_EXPORT_OBJECTS_TO_FD_PARAMS, export_many),
     HANDLE(NV0000_CTRL_CMD_OS_UNIX_GET_EXPORT_OBJECT_INFO,
