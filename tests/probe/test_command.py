@@ -49,8 +49,9 @@ def test_no_library_is_exit_1_even_in_a_pod(lab):
     assert "\x1b" not in done.stdout
 
 
-def test_it_never_falls_back_on_the_simulator(lab):
-    pod = lab.bare(LD_LIBRARY_PATH=download("driver-13") / "cuda-compat", CUDA_VISIBLE_DEVICES="")
+def test_it_never_falls_back_on_the_simulator(nvidia_lab):
+    libcuda_alone = download("driver-13") / "cuda-compat"
+    pod = nvidia_lab.bare(LD_LIBRARY_PATH=libcuda_alone, CUDA_VISIBLE_DEVICES="")
     done = pod.run(*PROBE, "--memory", "1g", "--json")
     assert (done.returncode, json.loads(done.stdout)["verdict"]) == (2, "error")
     assert done.stderr.count("\n") == 1

@@ -89,12 +89,12 @@ def test_real_dlsym(lab, driver):
     ("runtime", "driver"),
     [(11, "driver-12"), (12, "driver-12"), (12, "driver-13"), (13, "driver-13")],
 )
-def test_real_cudart_holds_our_hooks(lab, runtime, driver):
+def test_real_cudart_holds_our_hooks(nvidia_lab, runtime, driver):
     folder = real_driver(driver)
     package = nvidia_include().parent if runtime == 13 else download(f"cudart-{runtime}")
     cudart = next(package.rglob("libcudart.so.*"))
-    bare = places(lab.bare(), folder, "cudart", cudart)
-    ours = places(lab.pod("1g"), folder, "cudart", cudart)
+    bare = places(nvidia_lab.bare(), folder, "cudart", cudart)
+    ours = places(nvidia_lab.pod("1g"), folder, "cudart", cudart)
     assert ours == with_hooks(bare)
     assert {"libhamipy.so:cuMemAlloc_v2", "libhamipy.so:cuMemAllocAsync_ptsz"} <= set(ours)
     assert len(ours) > 300
