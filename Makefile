@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 C_FILES = $(shell find csrc tests benchmarks examples -name '*.[ch]')
 TIDY_FILES ?= $(shell find csrc -name '*.c' -not -path 'csrc/compat/*')
 
-.PHONY: build demo test test-mock test-gpu gpu-wheels lint lint-python lint-c lint-mock format clean bench bench-overhead bench-compute
+.PHONY: build demo demo-torch test test-mock test-gpu gpu-wheels lint lint-python lint-c lint-mock format clean bench bench-overhead bench-compute
 
 build: $(VENV)/.test
 	@$(BIN)/python build_ext.py
@@ -24,6 +24,13 @@ demo: build
 	@sim=$$($(BIN)/hamipy smi -L >/dev/null 2>&1 || echo --sim); set -ex; \
 	$(BIN)/hamipy probe $$sim --memory 2000m --cores 30; \
 	$(BIN)/hamipy run $$sim --memory 2000m --cores 30 -- $(BIN)/python examples/fill_memory.py --smi
+
+# Real PyTorch, libcuda and nvidia-smi, on the mock kernel driver; docs/mock.md.
+demo-torch: build
+	VENV=$(VENV) .ci/fetch mock frameworks
+	@HAMIPY_HOME=$(abspath build/demo-home) $(BIN)/python -m tests.nvmock sh -exc '\
+		$(BIN)/hamipy run --memory 2000m --cores 30 -- .downloads/frameworks/bin/python examples/train.py; \
+		$(BIN)/hamipy why'
 
 test: build
 	$(BIN)/python -m pytest -n 2 --ignore tests/mock $(ARGS)

@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import os
 import sys
 import tempfile
 import time
@@ -10,9 +11,15 @@ from datetime import datetime, timezone
 from pathlib import Path
 
 from hamipy.nvml import NvmlError, find_card, list_cards
+from tests.nvmock import DRIVERS
 
 SECONDS = 450
 """No section starts, and no child is waited for, after this."""
+LEVELS = {
+    "simulator": "a rehearsal on the simulator",
+    "mock": "a rehearsal on the real libcuda and a mock kernel driver",
+    "card": "a real card",
+}
 
 
 def parse_arguments():
@@ -22,7 +29,9 @@ def parse_arguments():
     add("--only", action="append", default=[], metavar="PREFIX", help="sections to run")
     add("--card", default="0", help="an index or a UUID")
     add("--python", action="append", default=[], help="an interpreter that has the frameworks")
-    add("--sim", action="store_true", help="rehearse on the simulated driver")
+    rehearse = parser.add_mutually_exclusive_group().add_argument
+    rehearse("--sim", action="store_true", help="rehearse on the simulated driver")
+    rehearse("--mock", nargs="?", const="595", choices=DRIVERS, help="rehearse on the mock (595)")
     add("--brief", action="store_true", help="measure for too short a time to trust the figures")
     return parser.parse_args()
 
@@ -57,13 +66,14 @@ def run_all(arguments, folder):
     rig = Rig(arguments, folder, began + SECONDS)
     report = {
         "version": 1,
-        "simulated": rig.card.simulated,
+        "level": rig.level,
+        "simulated": rig.level != "card",
         "brief": arguments.brief,
         "started": datetime.now(timezone.utc).isoformat(timespec="seconds"),
         "card": rig.card._asdict(),
         "sections": {},
     }
-    print(f"{rig.card.name}, driver {rig.card.driver_version}", flush=True)
+    print(f"{rig.card.name}, driver {rig.card.driver_version}: {LEVELS[rig.level]}", flush=True)
     arguments.report.parent.mkdir(parents=True, exist_ok=True)
     for name in chosen:
         outcome = report["sections"][name] = run_section(sections[name], rig)
@@ -78,6 +88,9 @@ def run_all(arguments, folder):
 
 def main():
     arguments = parse_arguments()
+    if arguments.mock and "NVMOCK_DIR" not in os.environ:
+        on_the_mock = ["-m", "tests.nvmock", "--driver", arguments.mock, "--cards", "2"]
+        os.execv(sys.executable, [sys.executable, *on_the_mock, sys.executable, *sys.orig_argv[1:]])
     if not arguments.sim:
         try:
             cards = list_cards()

@@ -1,8 +1,9 @@
-"""Real frameworks in a slice: `python clients.py CASE MOST_BYTES`. It needs nothing of hamipy,
-so that any interpreter which has the framework can run it."""
+"""Real frameworks in a slice: `python clients.py CASE [MOST_BYTES LEVEL]`. It needs nothing of
+hamipy, so that any interpreter which has the framework can run it."""
 
 import gc
 import json
+import os
 import sys
 import time
 
@@ -18,8 +19,13 @@ def skip(reason):
     sys.exit()
 
 
+def check_result(value, expected):
+    """Only a card runs kernels. Elsewhere the value is still fetched, and means nothing."""
+    assert value == expected or sys.argv[3] != "card", f"a kernel gave {value}, not {expected}"
+
+
 def fill(allocate, is_oom, total, release=lambda blocks: None):
-    """Fill to the framework's own error, hold on while the parent looks, and then do it again."""
+    """Twice, fill to the framework's own error and free it all. The parent looks after each."""
     for _ in range(2):
         blocks, error = [], ""
         try:
@@ -34,6 +40,8 @@ def fill(allocate, is_oom, total, release=lambda blocks: None):
         release(blocks)
         del blocks
         gc.collect()
+        say(freed=True)
+        sys.stdin.readline()
 
 
 def cuda_python():
@@ -72,8 +80,9 @@ def torch_fill():
     torch = import_torch()
 
     def release(blocks):
-        torch.cuda.synchronize()
-        assert all(block[-1].item() == 1 for block in blocks)
+        check_result({block[-1].item() for block in blocks}, {1})
+        blocks.clear()
+        torch.cuda.empty_cache()
 
     torch.ones(1, device="cuda").item()  # its kernel loads now, and not in a full slice
     fill(
@@ -98,7 +107,45 @@ def torch_graphs():
     source.fill_(2)
     for _ in range(200):
         graph.replay()
-    assert result[-1, -1].item() == 4 * 2048 + 1
+    check_result(result[-1, -1].item(), 4 * 2048 + 1)
+    torch_fill()
+
+
+def torch_loader():
+    """Its workers are forked from a process that has a context, and outlive the filling."""
+    torch = import_torch()
+    rows = torch.arange(64 * 256.0).reshape(64, 256)
+    torch.ones(1, device="cuda")
+    options = {"num_workers": 2, "pin_memory": True, "multiprocessing_context": "fork"}
+    loader = torch.utils.data.DataLoader(rows, batch_size=8, persistent_workers=True, **options)
+    for _ in range(2):
+        copies = [batch.cuda(non_blocking=True).cpu() for batch in loader]
+        assert torch.cat(copies).equal(rows)
+    torch_fill()
+
+
+def _borrow(pipe):
+    torch = import_torch()
+    tensor = pipe.recv()
+    seen = tensor[:4].cpu()
+    tensor[:4].copy_(seen.flip(0))
+    torch.cuda.synchronize()
+    pipe.send(seen.tolist())
+    pipe.recv()
+
+
+def torch_sharing():
+    """Another process reads and writes a tensor of 256 MiB, and holds it during the filling."""
+    torch = import_torch()
+    spawn = torch.multiprocessing.get_context("spawn")
+    ours, theirs = spawn.Pipe()
+    spawn.Process(target=_borrow, args=(theirs,), daemon=True).start()
+    theirs.close()
+    tensor = torch.empty(BLOCK, device="cuda")
+    tensor[:4].copy_(torch.arange(4.0))
+    ours.send(tensor)
+    assert ours.recv() == [0, 1, 2, 3]
+    assert tensor[:4].tolist() == [3, 2, 1, 0]
     torch_fill()
 
 
@@ -117,29 +164,35 @@ def triton_kernel():
     values = torch.ones(1 << 20, device="cuda")
     for _ in range(10):
         double[(1024,)](values, WIDTH=1024)
-    assert values.min().item() == values.max().item() == 1024
+    check_result((values.min().item(), values.max().item()), (1024, 1024))
     torch_fill()
 
 
 def jax_fill():
     import jax
 
-    device = jax.devices("gpu")[0]
+    device, fraction = jax.devices("gpu")[0], float(os.environ["XLA_PYTHON_CLIENT_MEM_FRACTION"])
+    check_result(jax.jit(lambda x: x * x)(jax.numpy.arange(4)).tolist(), [0, 1, 4, 9])
     fill(
         lambda: jax.numpy.ones(BLOCK // 4, "float32").block_until_ready(),
         lambda error: "RESOURCE_EXHAUSTED" in str(error),
-        lambda: round(device.memory_stats()["bytes_limit"] / 0.75),
+        lambda: round(device.memory_stats()["bytes_limit"] / fraction),
     )
 
 
 def cupy_fill():
     import cupy
 
-    assert cupy.arange(4).sum().item() == 6
+    def release(blocks):
+        blocks.clear()
+        cupy.get_default_memory_pool().free_all_blocks()
+
+    check_result(cupy.arange(4).sum().item(), 6)
     fill(
         lambda: cupy.ones(BLOCK // 4, "float32"),
         lambda error: isinstance(error, cupy.cuda.memory.OutOfMemoryError),
         lambda: cupy.cuda.runtime.memGetInfo()[1],
+        release,
     )
 
 

@@ -51,9 +51,9 @@ def nvidia_smi(rig):
     query = ["--query-gpu=memory.total,memory.used", "--format=csv,noheader,nounits"]
     seen, table = run(inside.env, *query).stdout.strip(), run(inside.env)
     expected = f"{rig.limit // MIB}, {sum(card.used for card in inside.read().cards) // MIB}"
-    figures = seen.split(", ")
+    figures, noise = seen.split(", "), 2 if rig.level == "card" else 0
     agrees = len(figures) == 2 and all(
-        figure.isdecimal() and abs(int(figure) - int(wanted)) <= 2
+        figure.isdecimal() and abs(int(figure) - int(wanted)) <= noise
         for figure, wanted in zip(figures, expected.split(", "), strict=True)
     )
     misses = [f"it shows {seen!r}, not {expected!r}"] * (not agrees)

@@ -16,6 +16,7 @@ from pathlib import Path
 from hamipy.nvml import find_card, list_cards
 from hamipy.sim import Simulator
 from hamipy.slice.launch import Slice
+from tests.nvmock import Machine
 
 MIB = 1 << 20
 HERE = Path(__file__).resolve().parent
@@ -98,6 +99,10 @@ class Rig:
         if arguments.sim:
             self.host |= Simulator(folder / "card").env
         self.card = find_card(arguments.card, list_cards(self.host))
+        if (self.card.cuda_version or 0) >= 13000:  # for which .ci/fetch's frameworks are built
+            self.pythons += map(str, HERE.parents[1].glob(".downloads/frameworks/bin/python"))
+        real = "mock" if "NVMOCK_DIR" in self.host else "card"
+        self.level = "simulator" if self.card.simulated else real
         self.bare = self.host | {"CUDA_VISIBLE_DEVICES": self.card.uuid}
         self.limit = min(4096, (self.card.total or 8192 * MIB) // MIB // 2) * MIB
         self.model = Simulator(folder / "model", cards=((self.card.total or 8192 * MIB) // MIB,))
@@ -119,6 +124,16 @@ class Rig:
         """The card as NVML shows it outside any slice."""
         return find_card(self.card.uuid, list_cards(self.host))
 
+    def fall_since_peak(self, pid):
+        """How much more a process once held than it does now. A card keeps no such record."""
+        if self.level == "card":
+            return 0
+        if self.level == "mock":
+            process = Machine.attach().ledger().process(pid)
+        else:
+            process = Simulator.attach(self.host["HAMIPY_SIM_STATE"]).truth().process(pid)
+        return process.cards[self.card.index].peak - process.cards[self.card.index].used
+
     def python_with(self, *modules):
         for python in filter(None, self.pythons):
             if set(modules) <= _frameworks_of(python):
@@ -126,7 +141,7 @@ class Rig:
         raise Skip(f"no Python here has {' and '.join(modules)} (see --python)")
 
     def need_cudart(self):
-        if self.card.simulated:
+        if self.level == "simulator":
             raise Skip("cudart does not run on the simulated driver")
 
     def compile(self, name):

@@ -1,4 +1,4 @@
-"""All of `make test-gpu` that runs without a GPU, so that a run on one is not spent on typos."""
+"""All of `make test-gpu` that runs on the simulator. tests/mock rehearses the rest."""
 
 import json
 import subprocess
@@ -38,7 +38,7 @@ def test_a_rehearsal(lab):
     done = run(lab, "--brief", HAMIPY_SIM_PITCH_BYTES=256, PATH=f"{lab.folder}:/usr/bin:/bin")
     report = json.loads((lab.folder / "report.json").read_text())
     sections = report["sections"]
-    assert report["simulated"]
+    assert (report["level"], report["simulated"]) == ("simulator", True)
     assert not [one for one in sections.values() if one["status"] == "error"], done.stdout
     for name, outcome in sections.items():
         if name.startswith("matmul") or name in (

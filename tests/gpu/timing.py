@@ -56,7 +56,10 @@ def rates(rig, children, seconds, *, large=True):
 def shares(kind, groups, rig):
     """Each group of caps runs together. A share is throughput over that of the bare card."""
     caps = [cap for group in groups for cap in group]
-    bare, *capped = start_loads(rig, kind, [rig.bare, *(rig.slice(cap).env for cap in caps)])
+    environments = [rig.bare, *(rig.slice(cap).env for cap in caps)]
+    if rig.level == "mock":  # where a large product would otherwise take no longer than a small one
+        environments = [each | {"NVMOCK_KERNEL_NS": "5000000"} for each in environments]
+    bare, *capped = start_loads(rig, kind, environments)
     children = dict(zip(caps, capped, strict=True))
     rates(rig, [bare], 0.5)
     (whole,), _ = rates(rig, [bare], 2)

@@ -1,0 +1,71 @@
+"""Every section of `make test-gpu`, on the mock. This is where the frameworks run in a slice."""
+
+import json
+import re
+import subprocess
+import sys
+
+import pytest
+
+from tests.gpu import compare, frameworks, limits, timing
+from tests.support import MIB, ROOT, download
+from tests.support.commands import hamipy, host
+
+LIMIT = 4096 * MIB
+JUDGED_BY_THE_CLOCK = ("spin", "matmul")
+
+
+def rehearse(mock, *names):
+    download("frameworks")
+    mock.machine(cards=2)
+    path = mock.folder / "report.json"
+    only = [f"--only={name}" for name in names]
+    command = (sys.executable, "-m", "tests.gpu", "--brief", "--report", path, *only)
+    done = mock.bare().run(*command)
+    assert path.exists(), done.stderr
+    report = json.loads(path.read_text())
+    assert (report["level"], report["simulated"]) == ("mock", True)
+    return report["sections"]
+
+
+@pytest.mark.parametrize("name", frameworks.SECTIONS)
+def test_a_framework_runs_out_of_memory_frees_and_carries_on(mock, name):
+    outcome = rehearse(mock, name)[name]
+    assert outcome["status"] in ("pass", "fail"), outcome
+    # Code that is loaded lazily is charged a moment late, so a program that fills its slice at once
+    # passes the limit by that much. The report says so, and test_memory_faults.py isolates it.
+    assert set(outcome["misses"]) <= {"the card lost more than the limit"}
+    assert outcome["peak"] <= LIMIT + outcome["first"]["unannounced"]
+    assert outcome["second"]["held"] == outcome["second"]["charged"] <= LIMIT
+    assert "out of memory" in outcome["second"]["error"].lower().replace("_", " ")
+
+
+@pytest.mark.parametrize("name", [*compare.SECTIONS, *limits.SECTIONS, *timing.SECTIONS])
+def test_a_section(mock, name):
+    outcome = rehearse(mock, name)[name]
+    assert outcome["status"] in ("pass", "fail"), outcome
+    if not name.startswith(JUDGED_BY_THE_CLOCK):
+        assert [miss for miss in outcome.get("misses", ()) if "it took" not in miss] == []
+
+
+def test_it_makes_its_own_machine(tmp_path):
+    command = [sys.executable, "-m", "tests.gpu", "--mock", "550", "--only", "nvidia-smi"]
+    subprocess.run([*command, "--report", tmp_path / "report.json"], cwd=ROOT, check=True)
+    report = json.loads((tmp_path / "report.json").read_text())
+    assert (report["level"], report["card"]["driver_version"][:4]) == ("mock", "550.")
+    assert report["sections"]["nvidia-smi"]["status"] == "pass"
+
+
+def test_the_training_example(mock):
+    """The commands of `make demo-torch`."""
+    python = download("frameworks") / "bin/python"
+    shell = host(mock)
+    limit = ("--memory", "2000m", "--cores", "30")
+    output = hamipy(shell, "run", *limit, "--", python, ROOT / "examples/train.py")
+    assert "on NVIDIA Mock GA106, with 2000 MiB" in output
+    request = re.search(r"OutOfMemoryError: .* Tried to allocate (\d+)\.00 MiB", output)[1]
+    shown = re.search(r"NVIDIA-SMI .*?(\d+)MiB / +2000MiB", output, re.DOTALL)[1]
+    assert 1000 * MIB < int(shown) * MIB <= mock.ledger().cards[0].peak
+    why = hamipy(shell, "why")
+    assert f"cuMemAlloc of {request} MiB" in why
+    assert "The slice was full" in why
