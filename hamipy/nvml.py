@@ -186,7 +186,7 @@ def _read_in_child(environment: Mapping[str, str]) -> list[CardInfo]:
     try:
         child = subprocess.run(
             [sys.executable, "-I", "-S", "-X", "utf8", "-c", program, root],
-            env={name: value for name, value in environment.items() if name != "LD_PRELOAD"},
+            env=environment,
             stdin=subprocess.DEVNULL,
             capture_output=True,
             encoding="utf-8",

@@ -6,6 +6,7 @@ import pytest
 from hamipy.nvml import NvmlError, find_card, list_cards
 from hamipy.sim import Simulator
 from hamipy.slice.launch import Slice
+from tests.support import compile_c
 
 MIB = 1 << 20
 
@@ -25,6 +26,14 @@ def test_a_slice_does_not_hide_the_card(tmp_path):
     program = "import hamipy.nvml as n; print(n.list_cards()[0].total >> 20)"
     with Slice("1g", environment=env) as made:
         assert subprocess.check_output([sys.executable, "-c", program], env=made.env) == b"8192\n"
+
+
+def test_the_environments_preloads_take_part(tmp_path):
+    """One may be what leads to the driver, or to another one."""
+    source = """#include <stdlib.h>
+    __attribute__((constructor)) void choose(void) { setenv("HAMIPY_SIM_NVML", "gb10", 1); }"""
+    preload = {"LD_PRELOAD": str(compile_c(source, name="choose.so"))}
+    assert list_cards(Simulator(tmp_path).env | preload)[0].total is None
 
 
 def test_what_nvml_cannot_tell_is_none(tmp_path):

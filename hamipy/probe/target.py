@@ -85,7 +85,9 @@ class Target:
         self.cards = sorted(map(self._card, self.devices), key=lambda card: card.index)
         if not self.cards and not (self.survey.fault and self.survey.enforcers):
             raise ProbeError(f"CUDA does not start: {self.survey.fault or 'it has no card'}")
-        plain = {name: value for name, value in self.base.items() if name != "LD_PRELOAD"}
+        # A preload that is no enforcer may be what leads to the driver.
+        kept = (p.path for p in self.survey.preloads if p.source == "LD_PRELOAD" and not p.hooks)
+        plain = self.base | {"LD_PRELOAD": ":".join(kept)}
         self._outsider = stack.enter_context(Worker(plain, Patience(options.timeout)))
         self._outsider_lock = threading.Lock()
         self.pids.add(self._outsider.process.pid)
