@@ -223,4 +223,5 @@ def view_slice(
     if ids:
         by_card = {card.info: card for card in view.cards}
         view.cards = [by_card[find_card(name, list(by_card))] for name in ids]
+        view.left_out = len(by_card) - len(view.cards)
     return view

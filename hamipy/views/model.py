@@ -59,6 +59,8 @@ class SliceView:
     name: str = ""
     nested: bool = False
     notes: list[str] = field(default_factory=list)
+    left_out: int = 0
+    """How many more cards the slice has, which were not asked for."""
 
 
 @dataclass(slots=True)

@@ -36,7 +36,7 @@ _TIME = _Field("timestamp", lambda _: datetime.now().strftime("%Y/%m/%d %H:%M:%S
 GPU_FIELDS = (
     _TIME,
     _Field("driver_version", lambda row: row.card.info.driver_version),
-    _Field("count", lambda row: len(row.view.cards)),
+    _Field("count", lambda row: len(row.view.cards) + row.view.left_out),
     _Field("index", lambda row: row.card.info.index),
     _Field("name gpu_name", lambda row: row.card.info.name),
     _Field("uuid gpu_uuid", lambda row: row.card.info.uuid),

@@ -199,3 +199,8 @@ def test_the_node_view_has_every_slice_by_card(lab):
     assert re.search(r"\| 01234567/web +1000MiB / 3000MiB", table)
     assert re.search(r"\| \+ run \w+ job 1 +256MiB / 1024MiB", table)
     assert "bad_one" in table
+
+
+def test_the_count_is_of_all_cards_whichever_are_shown(lab):
+    lab.machine(cards=(8192, 8192))
+    assert hamipy(lab.pod("1g"), "smi", "--query-gpu=index,count", PLAIN, "-i", 1) == "1, 2\n"
