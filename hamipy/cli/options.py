@@ -12,7 +12,7 @@ import click
 
 from hamipy.cli._path import NamedPath
 from hamipy.slice import parse_cores, parse_size
-from hamipy.views.text import SMALLEST_CONTEXT, size
+from hamipy.views.text import MIB, SMALLEST_CONTEXT, size
 
 if TYPE_CHECKING:
     from hamipy.views.model import NodeView, SliceView
@@ -32,7 +32,7 @@ def _parsed(parse: Callable[[str, str], int]) -> Callable[..., int]:
 def warn_if_tiny(memory: int) -> None:
     """A size without a unit is bytes, where a pod's `gpumem: 2000` is MiB."""
     if 0 < memory < SMALLEST_CONTEXT:
-        advice = "sizes take a unit, as in 2000m"
+        advice = "sizes take a unit, as in 2000m" if memory % MIB else "it counts against the limit"
         click.echo(f"hamipy: no CUDA context fits in {size(memory)}; {advice}", err=True)
 
 

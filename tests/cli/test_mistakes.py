@@ -79,6 +79,11 @@ def test_a_size_without_its_unit_is_pointed_out(lab, words):
     assert said.count("no CUDA context fits in 2000 bytes; sizes take a unit") == 1
 
 
+def test_a_tiny_size_that_has_its_unit_is_not_blamed_on_that(lab):
+    said = hamipy(host(lab), "run", "--memory", "50m", "true")
+    assert said == "hamipy: no CUDA context fits in 50 MiB; it counts against the limit\n"
+
+
 @pytest.mark.parametrize(
     ("words", "advice"),
     [
