@@ -4,4 +4,3 @@ void dlopen(void) {}
 void dlsym(void) {}
 void dlvsym(void) {}
 void dlerror(void) {}
-void dladdr(void) {}
