@@ -98,8 +98,8 @@ def test_a_context_retained_after_a_reset_is_charged_again(lab):
     assert_room(worker.use_device(), GIB - CONTEXT)
 
 
-@pytest.mark.parametrize("use", [linear, pitched, array])
-def test_a_context_that_begins_unseen_is_charged_at_its_first_use(lab, use):
+@pytest.mark.parametrize("use", [linear, pitched, array, pool, vmm, lambda w, _: new_stream(w)])
+def test_a_context_that_begins_unseen_is_charged(lab, use):
     pod = lab.pod("1g")
     worker = pod.worker()
     worker.cuDevicePrimaryCtxRelease_v2(0)
@@ -107,7 +107,9 @@ def test_a_context_that_begins_unseen_is_charged_at_its_first_use(lab, use):
     retain = driver + exports(paths.sim_dir() / "libcuda.so.1")["cuDevicePrimaryCtxRetain"]
     assert worker.call(retain, U64, 0) == 0
     use(worker, 64 * MIB)
-    assert pod.read().cards[0].by_kind.context == CONTEXT
+    if use in (linear, pitched, array):  # the other calls do not ask for the context
+        assert pod.read().cards[0].by_kind.context == CONTEXT
+    wait_for(lambda: pod.charged() == pod.held() >= CONTEXT)
     assert_room(worker, GIB - pod.held())
     worker.cuDevicePrimaryCtxRelease_v2(0)
     assert pod.charged() == pod.held() < CONTEXT
