@@ -27,7 +27,7 @@ demo: build
 
 # Real PyTorch, libcuda and nvidia-smi, on the mock kernel driver; docs/mock.md.
 demo-torch: build
-	VENV=$(VENV) .ci/fetch mock frameworks
+	VENV=$(VENV) .ci/fetch frameworks
 	@HAMIPY_HOME=$(abspath build/demo-home) $(BIN)/python -m tests.nvmock sh -exc '\
 		$(BIN)/hamipy run --memory 2000m --cores 30 -- .downloads/frameworks/bin/python examples/train.py; \
 		$(BIN)/hamipy why'
