@@ -13,6 +13,9 @@ from tests.support.commands import hamipy, host
 
 LIMIT = 4096 * MIB
 JUDGED_BY_THE_CLOCK = ("spin", "matmul")
+# Code that is loaded lazily is charged a moment late, and these clients' last block can take the
+# room that it already has. The report says so, and test_memory_faults.py isolates the fault.
+MAY_OUTRUN_LAZY_CODE = ("torch-expandable", "torch-async", "triton", "jax-growing")
 
 
 def rehearse(mock, *names):
@@ -32,10 +35,12 @@ def rehearse(mock, *names):
 def test_a_framework_runs_out_of_memory_frees_and_carries_on(mock, name):
     outcome = rehearse(mock, name)[name]
     assert outcome["status"] in ("pass", "fail"), outcome
-    # Code that is loaded lazily is charged a moment late, so a program that fills its slice at once
-    # passes the limit by that much. The report says so, and test_memory_faults.py isolates it.
-    assert set(outcome["misses"]) <= {"the card lost more than the limit"}
-    assert outcome["peak"] <= LIMIT + outcome["first"]["unannounced"]
+    if name.removeprefix("frameworks.") in MAY_OUTRUN_LAZY_CODE:
+        assert set(outcome["misses"]) <= {"the card lost more than the limit"}
+        assert outcome["peak"] <= LIMIT + outcome["first"]["unannounced"]
+    else:
+        assert outcome["misses"] == []
+        assert outcome["peak"] <= LIMIT
     assert outcome["second"]["held"] == outcome["second"]["charged"] <= LIMIT
     assert "out of memory" in outcome["second"]["error"].lower().replace("_", " ")
 
@@ -65,7 +70,7 @@ def test_the_training_example(mock):
     assert "on NVIDIA Mock GA106, with 2000 MiB" in output
     request = re.search(r"OutOfMemoryError: .* Tried to allocate (\d+)\.00 MiB", output)[1]
     shown = re.search(r"NVIDIA-SMI .*?(\d+)MiB / +2000MiB", output, re.DOTALL)[1]
-    assert 1000 * MIB < int(shown) * MIB <= mock.ledger().cards[0].peak
+    assert 1000 * MIB < int(shown) * MIB <= mock.ledger().cards[0].peak <= 2000 * MIB
     why = hamipy(shell, "why")
     assert f"cuMemAlloc of {request} MiB" in why
     assert "The slice was full" in why
