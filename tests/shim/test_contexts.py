@@ -107,9 +107,11 @@ def test_a_context_that_begins_unseen_is_charged(lab, use):
     retain = driver + exports(paths.sim_dir() / "libcuda.so.1")["cuDevicePrimaryCtxRetain"]
     assert worker.call(retain, U64, 0) == 0
     use(worker, 64 * MIB)
-    if use in (linear, pitched, array):  # the other calls do not ask for the context
+    if use in (linear, pitched, array):
         assert pod.read().cards[0].by_kind.context == CONTEXT
-    wait_for(lambda: pod.charged() == pod.held() >= CONTEXT)
+        assert pod.charged() == pod.held()
+    else:  # these calls do not ask for the context, so its charge comes from NVML a moment later
+        wait_for(lambda: pod.charged() == pod.held() >= CONTEXT)
     assert_room(worker, GIB - pod.held())
     worker.cuDevicePrimaryCtxRelease_v2(0)
     assert pod.charged() == pod.held() < CONTEXT
