@@ -18,6 +18,8 @@
 enum { HS_UNSTATED = -1 };
 enum hs_kind { HS_CONTEXT, HS_ALLOCATIONS, HS_POOLS, HS_GRAPHS, HS_UNANNOUNCED, HS_KINDS };
 enum hs_policy { HS_POLICY_DEFAULT, HS_POLICY_FORCE, HS_POLICY_DISABLE };
+/* Where memory is charged. A process that has yet to choose, or is of release 0.1.0, shows AUTO. */
+enum hs_memory_path { HS_MEMORY_AUTO, HS_MEMORY_KERNEL, HS_MEMORY_API };
 enum hs_cause { HS_SLICE_FULL, HS_CARD_FULL, HS_CARD_DENIED };
 enum hs_format { HS_FORMAT_HAMIPY, HS_FORMAT_1_2, HS_FORMAT_1_1, HS_FORMAT_SHIFTED, HS_FORMAT_0 };
 enum hs_origin { HS_FROM_VARIABLE, HS_FROM_KAI, HS_FROM_SEARCH, HS_FROM_DEFAULT };
@@ -54,6 +56,8 @@ struct hs_config {
     int priority; /* or HS_UNSTATED */
     int kernel_interval;
     int log_level;
+    enum hs_memory_path memory_path;
+    bool refuse_graphics; /* or else Vulkan, OpenGL and video memory is only charged */
 };
 
 /* A slice and those that it was started in, innermost first. */
@@ -121,6 +125,7 @@ struct hs_process_view {
     char name[HS_NAME];
     enum hs_policy policy;
     bool meter_failed;
+    enum hs_memory_path memory_path;
     struct hs_use_view on[HS_CARDS];
 };
 

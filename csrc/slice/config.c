@@ -180,6 +180,35 @@ static enum hs_policy resolve_policy(const struct ranking *ranking)
     return HS_POLICY_DEFAULT;
 }
 
+/* Gives the position of the variable's value among `words`, 0 if it is not set, or -1. */
+static int lookup_choice(const struct ranking *ranking, enum variable variable,
+                         const char *const *words)
+{
+    struct text value = lookup(ranking, variable);
+    for (int i = 0; value.at && words[i]; i++) {
+        struct text rest = value;
+        if (text_take(&rest, words[i]) && rest.at == rest.end)
+            return i;
+    }
+    return value.at ? -1 : 0;
+}
+
+static int resolve_accounting(const struct ranking *ranking, struct hs_config *config,
+                              struct hs_error *error)
+{
+    static const char *const paths[] = {"auto", "kernel", "api", NULL};
+    static const char *const treatments[] = {"charge", "refuse", NULL};
+    int path = lookup_choice(ranking, VAR_MEMORY_PATH, paths);
+    int graphics = lookup_choice(ranking, VAR_GRAPHICS, treatments);
+    if (path < 0)
+        return hs_fail(error, "HAMIPY_MEMORY_PATH must be auto, kernel or api");
+    if (graphics < 0)
+        return hs_fail(error, "HAMIPY_GRAPHICS_MEMORY must be charge or refuse");
+    config->memory_path = (enum hs_memory_path)path;
+    config->refuse_graphics = graphics;
+    return 0;
+}
+
 static int resolve(const struct ranking *ranking, const char *root, struct hs_config *config,
                    struct hs_error *error)
 {
@@ -195,7 +224,8 @@ static int resolve(const struct ranking *ranking, const char *root, struct hs_co
         resolve_devices(lookup(ranking, VAR_VISIBLE), config);
     else if (!resolve_devices(devices, config) && !text_take(&rest, "none"))
         return hs_fail(error, "HAMIPY_DEVICES must be \"none\", or GPU UUIDs joined by commas");
-    if (resolve_limits(ranking, VAR_MEMORY, config->memory, error) ||
+    if (resolve_accounting(ranking, config, error) ||
+        resolve_limits(ranking, VAR_MEMORY, config->memory, error) ||
         resolve_limits(ranking, VAR_CORES, config->cores, error))
         return -1;
     return resolve_cache(ranking, root, config, error);

@@ -42,6 +42,8 @@ enum variable {
     VAR_VISIBLE,
     VAR_DEVICES,
     VAR_DEPTH,
+    VAR_MEMORY_PATH,
+    VAR_GRAPHICS,
     VARIABLES
 };
 

@@ -100,7 +100,8 @@ struct slot {
     char name[HS_NAME];
     uint32_t policy, meter_failed;
     uint32_t trimmed; /* the latest call for room that this process has answered */
-    uint32_t spare[5];
+    uint32_t memory_path;
+    uint32_t spare[4];
     struct slot_card on[HS_CARDS];
 };
 

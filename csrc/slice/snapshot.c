@@ -141,6 +141,7 @@ static int read_member(int fd, const struct format *format, int index,
     process->pid_namespace = slot.pid_namespace;
     process->policy = as_policy(slot.policy);
     process->meter_failed = slot.meter_failed != 0;
+    process->memory_path = slot.memory_path <= HS_MEMORY_API ? slot.memory_path : HS_MEMORY_AUTO;
     hs_copy_text(process->name, slot.name, HS_NAME);
     for (int card = 0; card < HS_CARDS; card++) {
         struct hs_use_view *use = &process->on[card];

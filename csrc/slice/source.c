@@ -23,6 +23,8 @@ static const char *const names[VARIABLES] = {
     [VAR_VISIBLE] = "NVIDIA_VISIBLE_DEVICES",
     [VAR_DEVICES] = "HAMIPY_DEVICES",
     [VAR_DEPTH] = "HAMIPY_DEPTH",
+    [VAR_MEMORY_PATH] = "HAMIPY_MEMORY_PATH",
+    [VAR_GRAPHICS] = "HAMIPY_GRAPHICS_MEMORY",
 };
 
 void variable_name(int variable, char *name, size_t size)

@@ -71,6 +71,8 @@ class Simulator:
             "LD_LIBRARY_PATH": ":".join(dict.fromkeys(search)),
             # Simulated machines have the same UUIDs, so each needs a node folder of its own.
             "HAMIPY_BUSY_DIR": str(self.path.parent),
+            # There is no kernel driver here, and otherwise each process would say so.
+            "HAMIPY_MEMORY_PATH": "api",
         }
 
     def env_with(self, **settings: Unpack[ProcessSettings]) -> dict[str, str]:
