@@ -16,6 +16,7 @@ import pytest
 
 from tests.nvmock import Machine, UnknownRequest
 from tests.support import GIB, INT, MIB, ROOT, U32, U64, OutOfMemory, compile_c
+from tests.support.cuda import nvml_processes
 
 PTX = """.version 7.0
 .target sm_50
@@ -157,6 +158,36 @@ def test_the_ledger_is_by_card_and_process_with_peaks(mock, driver):
     assert figures(third.cards, (0, 1)) == [[0, 0], [2, 400]]
     assert figures(ledger.cards, (1, 2)) == [[100, 300], [202, 600]]
     assert [use.gpu_ns for use in second.cards] == [0, third.gpu_ns + 2000]
+
+
+def test_a_contexts_overhead_lasts_as_long_as_the_context(mock, driver):
+    overhead = 37 * MIB
+    mock.bare().worker()
+    context = used(mock) + overhead
+    mock.machine(context_overhead=overhead)
+    worker = mock.bare().worker()
+    second = worker.cuCtxCreate_v2(U64, 0, 0)
+    assert used(mock) == 2 * context
+    worker.cuCtxDestroy_v2(second)
+    assert nvml_processes(worker) == {worker.pid: context} == {worker.pid: used(mock)}
+    worker.cuDevicePrimaryCtxReset_v2(0)
+    assert used(mock) == 0
+    mock.machine(context_overhead=8 * GIB)
+    with pytest.raises(OutOfMemory):
+        mock.bare().worker()
+    assert used(mock) == 0
+
+
+def test_the_process_list_as_other_drivers_give_it(mock, driver):
+    mock.machine(context_overhead=MIB)
+    pid, size = mock.bare().worker().pid, used(mock)
+
+    def listed(setting):
+        return nvml_processes(mock.bare(**{setting: 1}).process())
+
+    assert listed("NVMOCK_HOST_PIDS") == {pid + 5_000_000: size}
+    assert listed("NVMOCK_ZERO_BYTES") == {pid: 0}
+    assert listed("NVMOCK_UNLISTED_OVERHEAD") == {pid: size - MIB}
 
 
 def test_a_killed_process_leaves_its_record_and_no_memory(mock, driver):
@@ -398,7 +429,9 @@ def test_the_command_says_what_to_download(tmp_path):
     assert "is not downloaded: run `make build && .ci/fetch mock`" in result.stderr
 
 
-@pytest.mark.parametrize("settings", [{"driver": "525"}, {"cards": 3}, {"kernel_ns": -1}])
+@pytest.mark.parametrize(
+    "settings", [{"driver": "525"}, {"cards": 3}, {"kernel_ns": -1}, {"context_overhead": -1}]
+)
 def test_bad_settings_are_refused(settings):
     with pytest.raises(ValueError, match=next(iter(settings))):
         Machine(**settings)

@@ -30,6 +30,7 @@ def main() -> int:
     add("--cards", type=int, choices=(1, 2), default=1, help="how many cards (1)")
     add("--kernel-ns", type=int, default=2000, help="how long an ordinary kernel runs (2000)")
     add("--copy-gbps", type=float, default=0, help="the copy engine's speed (0: instant)")
+    add("--context-overhead", type=int, default=0, help="the kernel driver's bytes a context (0)")
     add("command", nargs=argparse.REMAINDER, metavar="COMMAND...")
     settings = vars(parser.parse_args())
     command = settings.pop("command")

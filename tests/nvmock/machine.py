@@ -20,19 +20,25 @@ class Machine:
     """A fresh machine. `close`, or the end of a `with` block, removes its state."""
 
     def __init__(
-        self, driver: str = "595", cards: int = 1, kernel_ns: int = 2000, copy_gbps: float = 0
+        self,
+        driver: str = "595",
+        cards: int = 1,
+        kernel_ns: int = 2000,
+        copy_gbps: float = 0,
+        context_overhead: int = 0,
     ) -> None:
         if driver not in DRIVERS:
             raise ValueError(f"driver must be one of {DRIVERS}, not {driver!r}")
         if cards not in (1, 2):
             raise ValueError(f"cards must be 1 or 2, not {cards!r}")
-        if not (kernel_ns >= 0 and copy_gbps >= 0):
-            raise ValueError("kernel_ns and copy_gbps cannot be negative")
+        if not (kernel_ns >= 0 and copy_gbps >= 0 and context_overhead >= 0):
+            raise ValueError("kernel_ns, copy_gbps and context_overhead cannot be negative")
         build.cuda_folder(driver)
         settings = {
             "driver": driver,
             "kernel_ns": int(kernel_ns),
             "copy_gbps": copy_gbps,
+            "context_overhead": int(context_overhead),
             "library": str(build.mock_library(driver)),
             "outside": str(build.outside_library()),
         }
@@ -74,6 +80,7 @@ class Machine:
             "NVMOCK_DIR": str(self.folder),
             "NVMOCK_KERNEL_NS": str(self._settings["kernel_ns"]),
             "NVMOCK_COPY_GBPS": str(self._settings["copy_gbps"]),
+            "NVMOCK_CONTEXT_OVERHEAD": str(self._settings["context_overhead"]),
             # Mock machines have the same UUIDs, so each needs a node folder of its own.
             "HAMIPY_BUSY_DIR": str(self.folder),
         }

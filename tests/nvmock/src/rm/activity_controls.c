@@ -2,6 +2,12 @@
 #include "gpu/gpu.h"
 #include "rm/controls.h"
 
+/* An old driver shows a container the host's pids. These are above any pid that Linux gives. */
+static uint32_t shown_pid(uint32_t pid)
+{
+    return pid && setting("NVMOCK_HOST_PIDS", 0) ? pid + 5000000 : pid;
+}
+
 static bool is_listed(const NV2080_CTRL_GPU_GET_PIDS_PARAMS *p, uint32_t pid)
 {
     for (uint32_t i = 0; i < p->pidTblCount; i++)
@@ -20,9 +26,19 @@ static void list_pids(struct call *call)
             object->class == p->id || (p->id == NV20_SUBDEVICE_0 && object->class == NV01_DEVICE_0);
         if (!wanted || !object->client || object->gpu != call->object->gpu)
             continue;
-        if (!is_listed(p, object->pid) && p->pidTblCount < COUNT(p->pidTbl))
-            p->pidTbl[p->pidTblCount++] = object->pid;
+        uint32_t pid = shown_pid(object->pid);
+        if (!is_listed(p, pid) && p->pidTblCount < COUNT(p->pidTbl))
+            p->pidTbl[p->pidTblCount++] = pid;
     }
+}
+
+/* _gpuCollectMemInfo() counts only memory objects. Whether a card's figure also has the context's
+ * buffers is not known, so the mock can do either. */
+static bool is_counted(uint32_t class)
+{
+    if (class == KERNEL_GRAPHICS_CONTEXT)
+        return !setting("NVMOCK_UNLISTED_OVERHEAD", 0);
+    return class == NV01_MEMORY_LOCAL_USER;
 }
 
 /* As _gpuCollectMemInfo(): a UVM mapping or an exported descriptor makes memory "shared". */
@@ -32,10 +48,12 @@ static void describe_pid(uint32_t gpu, NV2080_CTRL_GPU_PID_INFO *info)
     memset(usage, 0, sizeof *usage);
     info->result = NV_OK;
     info->smcSubscription.computeInstanceId = info->smcSubscription.gpuInstanceId = ~0u;
+    if (setting("NVMOCK_ZERO_BYTES", 0))
+        return;
     for (struct object *object = NULL; (object = object_after(object));) {
         const struct memory *memory = &state->memories[object->memory];
         if (!object->client || !memory->video || memory->gpu != gpu ||
-            object->class != NV01_MEMORY_LOCAL_USER || (uint32_t)object->pid != info->pid)
+            !is_counted(object->class) || shown_pid(object->pid) != info->pid)
             continue;
         if (memory->references == 1)
             usage->memPrivate += memory->size;
@@ -63,7 +81,7 @@ static void utilization(struct call *call)
     for (uint32_t i = 0; i < p->count; i++)
         p->samples[i] = (NV2080_CTRL_PERF_GPUMON_PERFMON_UTIL_SAMPLE){
             .base.timeStamp = state->samples[i].wall_us * 1000,
-            .gr = {.util = state->samples[i].utilization, .procId = state->samples[i].pid},
+            .gr = {.util = state->samples[i].utilization, .procId = shown_pid(state->samples[i].pid)},
         };
 }
 

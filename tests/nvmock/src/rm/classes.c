@@ -151,6 +151,39 @@ static NV_STATUS new_channel(struct object model, void *parameters)
     return NV_OK;
 }
 
+static bool has_graphics_context(const struct object *owner)
+{
+    for (struct object *object = NULL; (object = object_after(object));)
+        if (object->client == owner->client && object->parent == owner->handle &&
+            object->class == KERNEL_GRAPHICS_CONTEXT)
+            return true;
+    return false;
+}
+
+/* As kgrctxAllocCtxBuffers(): a channel group's first compute object brings the context's buffers,
+ * whose size no request names. They belong to an object of RM's own, which ends with the group. */
+static NV_STATUS new_compute_object(struct object model, void *parameters)
+{
+    (void)parameters;
+    uint64_t size = (uint64_t)setting("NVMOCK_CONTEXT_OVERHEAD", 0);
+    const struct object *channel = object_find(model.client, model.parent);
+    const struct object *owner = object_find(model.client, channel->parent);
+    if (!owner || owner->class != KEPLER_CHANNEL_GROUP_A)
+        owner = channel;
+    if (size && !has_graphics_context(owner)) {
+        struct object context = model;
+        context.handle = fresh_handle(model.client);
+        context.parent = owner->handle;
+        context.class = KERNEL_GRAPHICS_CONTEXT;
+        context.memory = memory_new((struct memory){.size = size, .video = true, .gpu = model.gpu});
+        if (!context.memory)
+            return NV_ERR_NO_MEMORY;
+        object_new(context);
+    }
+    object_new(model);
+    return NV_OK;
+}
+
 /* An object of a class with no function here is only a place in the tree. */
 static const struct class {
     uint32_t number;
@@ -158,7 +191,7 @@ static const struct class {
     bool needs_parameters;
 } classes[] = {
     {AMPERE_CHANNEL_GPFIFO_A, new_channel, true},
-    {AMPERE_COMPUTE_B, NULL, false},
+    {AMPERE_COMPUTE_B, new_compute_object, false},
     {AMPERE_DMA_COPY_B, NULL, false},
     {AMPERE_USERMODE_A, new_page, false},
     {FERMI_CONTEXT_SHARE_A, new_context_share, true},
