@@ -52,8 +52,8 @@ static void describe_pid(uint32_t gpu, NV2080_CTRL_GPU_PID_INFO *info)
         return;
     for (struct object *object = NULL; (object = object_after(object));) {
         const struct memory *memory = &state->memories[object->memory];
-        if (!object->client || !memory->video || memory->gpu != gpu ||
-            !is_counted(object->class) || shown_pid(object->pid) != info->pid)
+        if (!object->client || !memory->video || memory->gpu != gpu || !is_counted(object->class) ||
+            shown_pid(object->pid) != info->pid)
             continue;
         if (memory->references == 1)
             usage->memPrivate += memory->size;
@@ -81,7 +81,8 @@ static void utilization(struct call *call)
     for (uint32_t i = 0; i < p->count; i++)
         p->samples[i] = (NV2080_CTRL_PERF_GPUMON_PERFMON_UTIL_SAMPLE){
             .base.timeStamp = state->samples[i].wall_us * 1000,
-            .gr = {.util = state->samples[i].utilization, .procId = shown_pid(state->samples[i].pid)},
+            .gr = {.util = state->samples[i].utilization,
+                   .procId = shown_pid(state->samples[i].pid)},
         };
 }
 

@@ -1,0 +1,40 @@
+"""A slice that has a machine to itself, so that its charge must be the mock's ledger."""
+
+from tests.support import MIB, U64
+
+
+class ExactSlice:
+    """The limits are in MiB, one for each card. `variables` go to its processes."""
+
+    def __init__(self, mock, *limits, context_overhead=0, **variables):
+        self.machine = mock.machine(cards=len(limits), context_overhead=context_overhead)
+        self.limits, self.overhead = [n * MIB for n in limits], context_overhead
+        stated = {f"CUDA_DEVICE_MEMORY_LIMIT_{card}": n for card, n in enumerate(self.limits)}
+        self.pod = mock.pod(**stated | variables)
+
+    def used(self, card=0):
+        return self.machine.ledger().cards[card].used
+
+    def excess(self):
+        """By how much each card's charge is above the ledger. It must never be below."""
+        found = []
+        for card, (truth, limit) in enumerate(
+            zip(self.machine.ledger().cards, self.limits, strict=True)
+        ):
+            charged = self.pod.charged(card)
+            figures = f"card {card}: charged {charged / MIB} MiB, ledger {truth.used / MIB}"
+            assert truth.used <= min(charged, limit), figures
+            # What the kernel driver takes for a context can be known only once it is taken.
+            assert self.overhead or truth.peak <= limit, f"{figures}, peak {truth.peak / MIB}"
+            found.append(charged - truth.used)
+        return found
+
+    def check(self):
+        excess = [size / MIB for size in self.excess()]
+        assert not any(excess), f"the charges are above the ledger by {excess} MiB"
+
+    def check_after_a_close(self, worker):
+        """Nothing shows that a descriptor's last copy is closed, until a process looks."""
+        self.excess()
+        worker.cuMemGetInfo_v2(U64, U64)
+        self.check()
