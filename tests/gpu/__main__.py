@@ -55,10 +55,11 @@ def run_section(section, rig):
 
 
 def run_all(arguments, folder):
-    from tests.gpu import compare, frameworks, limits, timing
+    from tests.gpu import charges, compare, frameworks, limits, timing
     from tests.gpu.rig import Rig
 
-    sections = compare.SECTIONS | limits.SECTIONS | frameworks.SECTIONS | timing.SECTIONS
+    modules = (compare, charges, limits, frameworks, timing)
+    sections = {name: section for module in modules for name, section in module.SECTIONS.items()}
     chosen = [name for name in sections if name.startswith(tuple(arguments.only or [""]))]
     if not chosen:
         sys.exit(f"no section starts so. They are: {', '.join(sections)}")

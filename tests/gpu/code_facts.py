@@ -52,7 +52,7 @@ PRINTF_PTX = b"""
 """
 
 
-def _launch(card, function):
+def launch(card, function):
     zero = c_uint64()
     parameters = (c_void_p * 1)(addressof(zero))
     card.cu.cuLaunchKernel(function, 1, 1, 1, 1, 1, 1, 0, card.stream, parameters, None)
@@ -84,7 +84,7 @@ def _loading(card):
     yield "the kernel's function, looked up", [_steps(card), loaded(function)]
     cu.cuLibraryUnload(library)
     library = cu.get("cuLibraryLoadData", GLOBALS_PTX, 0, 0, 0, 0, 0, 0)
-    _launch(card, cu.get("cuLibraryGetKernel", library, b"kernel"))
+    launch(card, cu.get("cuLibraryGetKernel", library, b"kernel"))
     yield "a library's kernel, launched with no look-up of its function", _steps(card)
     card.wait()
 
@@ -98,9 +98,9 @@ def _buffer(card, name, limit, ptx):
     yield f"a function that needs the {name}, looked up", _steps(card)
     if limit == HEAP:
         yield "a heap larger than the card, set", attempt(cu.cuCtxSetLimit, HEAP, card.free() * 2)
-        yield "a heap larger than the card, launched with", attempt(_launch, card, function)
+        yield "a heap larger than the card, launched with", attempt(launch, card, function)
         cu.cuCtxSetLimit(HEAP, 256 * MIB)
-    _launch(card, function)
+    launch(card, function)
     yield f"a function that needs the {name}, launched", _steps(card)
     card.wait()
     if limit == HEAP:
@@ -113,7 +113,7 @@ def _stack(card):
     card.mark()
     function = cu.get("cuModuleGetFunction", cu.get("cuModuleLoadData", STACK_PTX), b"deep")
     yield "a function with a stack of 4 KiB, looked up, holds memory", _steps(card) > 0
-    _launch(card, function)
+    launch(card, function)
     yield "launched, it holds memory", _steps(card) > 0
     card.wait()
     yield "finished, it holds memory", _steps(card) > 0

@@ -92,6 +92,7 @@ def _frameworks_of(python):
 class Rig:
     def __init__(self, arguments, folder, deadline):
         self.folder, self.deadline, self.brief = folder, deadline, arguments.brief
+        self.report = arguments.report
         self.pythons = [*arguments.python, sys.executable, shutil.which("python3")]
         self.stack = ExitStack()
         """Closed after each section."""

@@ -42,7 +42,7 @@ def test_a_rehearsal(lab):
     assert not [one for one in sections.values() if one["status"] == "error"], done.stdout
     for name, outcome in sections.items():
         if name.startswith("matmul") or name in (
-            "facts.cudart",
+            *("facts.cudart", "charge.kernel", "charge.ioctls"),
             *(n for n in sections if n.startswith("frameworks") and "cuda-python" not in n),
         ):
             assert (outcome["status"], bool(outcome["summary"])) == ("skip", True), name

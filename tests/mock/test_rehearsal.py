@@ -2,25 +2,23 @@
 
 import json
 import re
+import struct
 import subprocess
 import sys
 
 import pytest
 
-from tests.gpu import compare, frameworks, limits, timing
+from tests.gpu import charges, compare, frameworks, limits, timing
 from tests.support import MIB, ROOT, download
 from tests.support.commands import hamipy, host
 
 LIMIT = 4096 * MIB
 JUDGED_BY_THE_CLOCK = ("spin", "matmul")
-# Code that is loaded lazily is charged a moment late, and these clients' last block can take the
-# room that it already has. The report says so, and test_memory_faults.py isolates the fault.
-MAY_OUTRUN_LAZY_CODE = ("torch-expandable", "torch-async", "triton", "jax-growing")
 
 
-def rehearse(mock, *names):
+def rehearse(mock, *names, **settings):
     download("frameworks")
-    mock.machine(cards=2)
+    mock.machine(cards=2, **settings)
     path = mock.folder / "report.json"
     only = [f"--only={name}" for name in names]
     command = (sys.executable, "-m", "tests.gpu", "--brief", "--report", path, *only)
@@ -34,13 +32,8 @@ def rehearse(mock, *names):
 @pytest.mark.parametrize("name", frameworks.SECTIONS)
 def test_a_framework_runs_out_of_memory_frees_and_carries_on(mock, name):
     outcome = rehearse(mock, name)[name]
-    assert outcome["status"] in ("pass", "fail"), outcome
-    if name.removeprefix("frameworks.") in MAY_OUTRUN_LAZY_CODE:
-        assert set(outcome["misses"]) <= {"the card lost more than the limit"}
-        assert outcome["peak"] <= LIMIT + outcome["first"]["unannounced"]
-    else:
-        assert outcome["misses"] == []
-        assert outcome["peak"] <= LIMIT
+    assert outcome["status"] == "pass", outcome
+    assert outcome["peak"] <= LIMIT
     assert outcome["second"]["held"] == outcome["second"]["charged"] <= LIMIT
     assert "out of memory" in outcome["second"]["error"].lower().replace("_", " ")
 
@@ -51,6 +44,29 @@ def test_a_section(mock, name):
     assert outcome["status"] in ("pass", "fail"), outcome
     if not name.startswith(JUDGED_BY_THE_CLOCK):
         assert [miss for miss in outcome.get("misses", ()) if "it took" not in miss] == []
+
+
+def test_the_charge_sections_and_their_fixture(mock, driver):
+    overhead = 38 * MIB
+    sections = rehearse(mock, "charge", context_overhead=overhead)
+    assert [sections[name]["status"] for name in charges.SECTIONS] == ["pass"] * 3, sections
+    assert all(s["charged"] == s["listed"] == s["lost"] for s in sections["charge.kernel"]["steps"])
+
+    # The fixture holds enough to count the memory again, by the offsets of NVIDIA's headers.
+    live, steps = {}, []
+    for line in map(json.loads, (mock.folder / "report-ioctls.jsonl").read_text().splitlines()[1:]):
+        if "step" in line:
+            steps.append(line["listed"] - sum(live.values()))
+            continue
+        number, call = line["request"] & 0xFF, bytes.fromhex(line["after"]).ljust(184, b"\0")
+        words = struct.unpack_from("46I", call)
+        if number == 0x2B and words[3] == 0x40:
+            live[words[2]] = struct.unpack_from("Q", bytes.fromhex(line["parameters"]), 64)[0]
+        elif number == 0x4A and words[2] == 2 and not (words[13] & 0x80000 or words[14] >> 25 & 3):
+            live[words[11]] = struct.unpack_from("Q", call, 88)[0]
+        elif number == 0x29:
+            live.pop(words[2], None)
+    assert steps == [overhead] * 6 + [2 * overhead] + [overhead] * 5
 
 
 def test_it_makes_its_own_machine(tmp_path):
