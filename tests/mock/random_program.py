@@ -10,7 +10,8 @@ from tests.mock.budget import PTX_HEAD, kernel_with_table
 from tests.support import MIB, U64, DriverError, allocators, cuda
 
 STACK_SIZE, HEAP_SIZE = 0, 2
-OUT_OF_RESOURCES = 701
+# A heap that does not fit gives 701. libcuda 595 gives 999 for some contexts that do not fit.
+REFUSALS = (cuda.OUT_OF_MEMORY, 701, 999)
 WITH_MALLOC = f"""{PTX_HEAD}.extern .func (.param .b64 r) malloc(.param .b64 n);
 .visible .global .align 8 .u64 sink;
 .visible .entry work() {{
@@ -72,7 +73,8 @@ def heap(worker, size):
 # The mock keeps managed memory on the host, and the shared `module` is no real PTX.
 PATHS = {p.__name__: p for p in (*allocators.PATHS, module, own_pool, lazy_kernel, stack, heap)}
 del PATHS["managed"]
-OUTLIVE_A_RESET = ("vmm", "vmm_mapped_and_released", "pool", "own_pool", "context", "heap")
+# These kinds outlive a reset of the primary context.
+LASTING = ("vmm", "vmm_mapped_and_released", "pool", "own_pool", "shared pool", "context", "heap")
 ALONE = (*PATHS, *["free"] * 14, "trim", "wait", "keep_caches", "reset", "thread")
 TOGETHER = (*ALONE, "start", "start", "kill", "exit", "fork", "end_child", "share_by_ipc")
 TOGETHER += ("share_a_pool", *["export", "duplicate", "hand_over", "import_", "close", "close"] * 2)
@@ -86,9 +88,7 @@ class NotNow(Exception):
 class Holding:
     card: int
     free: object
-    outlives_a_reset: bool
-    has_descriptor: bool = False
-    """libcuda keeps a descriptor of its own for a shared pool, and closes it with the pool."""
+    kind: str
 
 
 @dataclass(eq=False)
@@ -121,7 +121,7 @@ class Program:
         except NotNow:
             outcome = "skipped"
         except DriverError as error:
-            if error.code not in (cuda.OUT_OF_MEMORY, OUT_OF_RESOURCES):
+            if error.code not in REFUSALS:
                 raise
             outcome = "refused"
         self.outcomes[outcome] += 1
@@ -139,20 +139,20 @@ class Program:
     def peer(self):
         return self.pick([process for process in self.processes if process is not self.process])
 
-    def hold(self, process, free, *, outlives_a_reset=True, has_descriptor=False):
-        process.holdings.append(Holding(self.card, free, outlives_a_reset, has_descriptor))
+    def hold(self, process, kind, free):
+        process.holdings.append(Holding(self.card, free, kind))
 
     def keep(self, process, descriptor):
         process.descriptors.append(descriptor)
         process.had_descriptors = True
 
     def allocate(self, name):
-        free = PATHS[name](self.worker(), self.size)
-        self.hold(self.process, free, outlives_a_reset=name in OUTLIVE_A_RESET)
+        self.hold(self.process, name, PATHS[name](self.worker(), self.size))
 
     def free(self):
         holding = self.pick(self.process.holdings)
-        self.card, self.closed = holding.card, holding.has_descriptor
+        # libcuda keeps a descriptor of its own for a shared pool, and closes it with the pool.
+        self.card, self.closed = holding.card, holding.kind == "shared pool"
         worker = self.worker()
         self.process.holdings.remove(holding)
         holding.free(worker)
@@ -167,9 +167,12 @@ class Program:
         cuda.default_pool(self.worker(), self.card, caching=True)
 
     def reset(self):
-        self.worker().cuDevicePrimaryCtxReset_v2(self.card)
-        holdings = self.process.holdings
-        holdings[:] = [one for one in holdings if one.card != self.card or one.outlives_a_reset]
+        worker, holdings = self.worker(), self.process.holdings
+        for holding in [h for h in holdings if h.card == self.card and h.kind not in LASTING]:
+            holdings.remove(holding)
+            if holding.kind == "mipmap":  # libcuda corrupts its heap if a reset ends one.
+                holding.free(worker)
+        worker.cuDevicePrimaryCtxReset_v2(self.card)
 
     def thread(self):
         self.process.threads.append(self.process.threads[0].thread())
@@ -206,9 +209,9 @@ class Program:
         peer = self.peer()
         owner, importer = self.worker(), self.worker(peer)
         pointer = cuda.allocate(owner, self.size)
-        self.hold(self.process, lambda w: w.cuMemFree_v2(pointer), outlives_a_reset=False)
+        self.hold(self.process, "ipc", lambda w: w.cuMemFree_v2(pointer))
         opened = sharing.open_ipc(owner, pointer, importer)
-        self.hold(peer, lambda w: w.cuIpcCloseMemHandle(opened), outlives_a_reset=False)
+        self.hold(peer, "ipc", lambda w: w.cuIpcCloseMemHandle(opened))
 
     def share_a_pool(self):
         def free(pool, pointer, worker):
@@ -223,7 +226,7 @@ class Program:
         imported = sharing.import_from_pool(owner, pool, pointer, importer)
         for process, held in ((self.process, (pool, pointer)), (peer, imported)):
             process.had_descriptors = True
-            self.hold(process, partial(free, *held), has_descriptor=True)
+            self.hold(process, "shared pool", partial(free, *held))
 
     def export(self):
         worker = self.worker()
@@ -233,7 +236,7 @@ class Program:
         if self.pick([True, False]):
             worker.cuMemRelease(handle)
         else:
-            self.hold(self.process, lambda worker: worker.cuMemRelease(handle))
+            self.hold(self.process, "vmm", lambda worker: worker.cuMemRelease(handle))
 
     def descriptor(self, *, remove=False):
         """A thread of some process that has descriptors, and one of them."""
@@ -252,7 +255,7 @@ class Program:
     def import_(self):
         _, descriptor = self.descriptor()
         handle = sharing.import_handle(self.worker(), descriptor)
-        self.hold(self.process, lambda worker: worker.cuMemRelease(handle))
+        self.hold(self.process, "vmm", lambda worker: worker.cuMemRelease(handle))
 
     def close(self):
         sharing.close(*self.descriptor(remove=True))

@@ -9,7 +9,7 @@ import pytest
 
 from tests.mock.budget import Budget
 from tests.mock.exact import ExactSlice
-from tests.mock.random_program import ALONE, TOGETHER, Program
+from tests.mock.random_program import ALONE, REFUSALS, TOGETHER, Program
 from tests.nvmock import DRIVERS
 from tests.support import MIB, U64
 from tests.support.cuda import OUT_OF_MEMORY
@@ -60,5 +60,5 @@ def test_the_peak_stays_within_the_limit_while_24_processes_make_contexts(mock, 
         for worker in workers:
             worker.send(*call)
         statuses = [worker.receive() for worker in workers]
-    assert set(statuses) == {0, OUT_OF_MEMORY}
+    assert {0, OUT_OF_MEMORY} <= set(statuses) <= {0, *REFUSALS}
     inside.check()
