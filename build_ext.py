@@ -30,6 +30,10 @@ def sources(*folders: str) -> list[Path]:
     return [path for folder in folders for path in sorted((CSRC / folder).glob("*.[cS]"))]
 
 
+def shim_sources() -> list[Path]:
+    return [*sources("slice"), *sorted((CSRC / "shim").rglob("*.[cS]"))]
+
+
 def nvidia_headers() -> list[str]:
     """Flags that find cuda.h and nvml.h, which come from NVIDIA's wheels."""
     found = [Path(entry, "nvidia/cu13/include") for entry in sys.path]
@@ -102,7 +106,7 @@ class Toolchain:
 
 
 def build_shim(tools: Toolchain, folder: Path) -> None:
-    inputs = [*tools.objects(sources("slice", "shim")), *tools.old_glibc()]
+    inputs = [*tools.objects(shim_sources()), *tools.old_glibc()]
     # -Bsymbolic: a hook's address must be ours even if an earlier library has the same name.
     options = [
         "-Wl,-Bsymbolic",

@@ -3,4 +3,5 @@
 void dlopen(void) {}
 void dlsym(void) {}
 void dlvsym(void) {}
+void dladdr(void) {}
 void dlerror(void) {}

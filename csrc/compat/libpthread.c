@@ -5,6 +5,4 @@ void pthread_once(void) {}
 void pthread_key_create(void) {}
 void pthread_setspecific(void) {}
 void pthread_sigmask(void) {}
-void pthread_mutex_trylock(void) {}
-void pthread_mutex_timedlock(void) {}
 void sem_init(void) {}

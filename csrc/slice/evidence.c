@@ -18,6 +18,8 @@ static void rank_holder(struct hs_failure *failure, const struct slot *slot, uin
 
 static void describe_use(const struct cache *cache, struct hs_failure *failure)
 {
+    uint64_t orphans = (uint32_t)LOAD(cache->ours.cards[failure->card].orphans);
+    failure->by_kind[HS_ALLOCATIONS] = orphans << UNIT_SHIFT;
     for (int i = 0; i < slots_used(&cache->ours); i++) {
         const struct slot_card *use = &cache->slots[i].on[failure->card];
         if (!held_bytes(use))

@@ -48,16 +48,18 @@ static int map_file(struct slice *slice, struct hs_error *error)
         return hs_fail(error, "the cache file %s is not a regular file: " CACHE_MEND, path);
     slice->device = status.st_dev;
     slice->inode = status.st_ino;
-    if (status.st_size == 0)
+    slice->created = status.st_size == 0;
+    if (slice->created)
         fchmod(slice->fd, 0666);
     if (setup_file(slice, error))
         return -1;
-    void *mapping =
-        mmap(NULL, sizeof(struct cache), PROT_READ | PROT_WRITE, MAP_SHARED, slice->fd, 0);
+    void *mapping = mmap(NULL, MAPPED_SIZE, PROT_READ | PROT_WRITE, MAP_SHARED, slice->fd, 0);
     if (mapping == MAP_FAILED)
         return hs_fail(error, "cannot map the cache file %s (%s): " CACHE_MEND, path,
                        strerror(errno));
     slice->cache = mapping;
+    if (LOAD(slice->cache->ours.loans_used) && loans_make_room(slice->fd) != 0)
+        STORE(slice->cache->ours.loans_used, 0); /* the file was cut, so they are gone */
     setup_header(slice->cache);
     return 0;
 }
@@ -99,7 +101,7 @@ static bool is_our_file(const struct slice *slice, int fd)
 
 void slice_forget(struct slice *slice)
 {
-    if (is_our_file(slice, slice->life_fd))
+    if (!slice->bequeathed && is_our_file(slice, slice->life_fd))
         close(slice->life_fd);
     if (is_our_file(slice, slice->fd))
         close(slice->fd);
@@ -113,7 +115,7 @@ void slice_detach(struct slice *slice)
     if (slice->life_page)
         munmap(slice->life_page, 1);
     slice_forget(slice);
-    munmap(slice->cache, sizeof(struct cache));
+    munmap(slice->cache, MAPPED_SIZE);
     slice->cache = NULL;
 }
 

@@ -73,7 +73,9 @@ struct card_state {
     uint64_t wanted; /* the most that a refused request would have needed */
     uint64_t refusals, queries;
     uint64_t smallest_context;
-    uint64_t spare_memory[4];
+    uint64_t orphans;       /* see loans.c */
+    uint64_t driver_memory; /* the least that the kernel driver itself has taken for a context */
+    uint64_t spare_memory[2];
 
     uint64_t resume_at; /* see budget.c */
     struct term cores;
@@ -91,6 +93,8 @@ struct slot_card {
     uint64_t launched_at;
 };
 
+#define SLOT_CLIENTS 4
+
 enum slot_state { SLOT_FREE, SLOT_JOINING, SLOT_JOINED, SLOT_LEAVING };
 
 struct slot {
@@ -101,7 +105,8 @@ struct slot {
     uint32_t policy, meter_failed;
     uint32_t trimmed; /* the latest call for room that this process has answered */
     uint32_t memory_path;
-    uint32_t spare[4];
+    uint32_t
+        clients[SLOT_CLIENTS]; /* the kernel driver's names for it, where it has video memory */
     struct slot_card on[HS_CARDS];
 };
 
@@ -114,7 +119,8 @@ struct extension_head {
     uint32_t room_wanted; /* a futex: raised to ask the other processes to trim their caches */
     uint32_t policy;
     uint32_t priority; /* plus 1; HAMi's field can hold only 0 or 1 */
-    uint32_t spare[19];
+    uint32_t spare[15];
+    uint64_t loans_used, loan_serial;
     struct card_state cards[HS_CARDS];
     struct hs_failure failures[HS_FAILURES];
 };
@@ -128,6 +134,22 @@ struct cache {
     struct extension_head ours;
     struct slot slots[HS_SLOTS];
 };
+
+/* See tether.c. */
+struct tether {
+    uint64_t offset, file;
+    char path[80]; /* empty if the file cannot be followed */
+};
+
+/* See loans.c. The loans follow struct cache, and the file grows to hold them at the first one. */
+struct loan {
+    uint64_t holder, block, name;
+    uint32_t units, card;
+    struct tether tether;
+};
+
+#define MOST_LOANS 16384
+#define MAPPED_SIZE (sizeof(struct cache) + MOST_LOANS * sizeof(struct loan))
 
 #define EXTENSION_STAMP (EXTENSION_MAGIC | (uint64_t)EXTENSION_VERSION << 48)
 

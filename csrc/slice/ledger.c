@@ -54,6 +54,7 @@ uint64_t ledger_limit(const struct card_state *card)
 static inline bool fits(const struct card_state *card, uint64_t units)
 {
     uint64_t limit = term_value(&card->memory);
+    units += (uint32_t)LOAD(card->orphans);
     if (UNLIKELY(LOAD(card->denied) || units > UINT32_MAX))
         return false;
     return LIKELY(!limit || units << UNIT_SHIFT <= limit) ||

@@ -14,11 +14,21 @@ static void zero_words(void *start, size_t size)
             STORE(*word, 0);
 }
 
+static void read_clients(const struct slot *slot, uint32_t clients[SLOT_CLIENTS])
+{
+    for (int i = 0; i < SLOT_CLIENTS; i++)
+        clients[i] = LOAD(slot->clients[i]);
+}
+
 /* Call with the slot's lock held. The state goes last, so a clearing cut short is done again. */
 static void clear_slot(struct cache *cache, int index)
 {
     struct slot *slot = &cache->slots[index];
+    uint32_t clients[SLOT_CLIENTS];
     STORE(slot->state, SLOT_LEAVING);
+    read_clients(slot, clients);
+    loans_holder_died(cache, index);
+    loans_owner_died(cache, clients);
     for (int card = 0; card < HS_CARDS; card++) {
         ledger_cancel(cache, card, index, ledger_held(cache, card, index));
         zero_words(slot->on[card].by_kind,
@@ -33,14 +43,17 @@ static void reap_if_dead(struct slice *slice, int fd, int index)
 {
     struct cache *cache = slice->cache;
     uint64_t held[HS_CARDS];
+    uint32_t clients[SLOT_CLIENTS];
     if (index == slice->slot || lock_is_held(fd, slot_offset(index)))
         return;
     /* The charge goes first and without the lock, or a reaper that is stopped while it holds the
      * lock would keep the charge alive. The second look proves that `held` is the dead one's. */
     for (int card = 0; card < HS_CARDS; card++)
         held[card] = ledger_held(cache, card, index);
+    read_clients(&cache->slots[index], clients);
     if (lock_is_held(fd, slot_offset(index)))
         return;
+    loans_owner_died(cache, clients);
     for (int card = 0; card < HS_CARDS; card++)
         ledger_cancel(cache, card, index, held[card]);
     if (lock_take(fd, slot_offset(index), &slice->posix_locks) == 0) {
@@ -68,6 +81,7 @@ static void sweep(struct slice *slice, bool thorough)
         if (LOAD(cache->slots[i].state) != SLOT_FREE || (thorough && has_remains(cache, i)))
             reap_if_dead(slice, fd, i);
     pthread_mutex_unlock(&slice->guard);
+    loans_sweep(cache, thorough);
 }
 
 void slice_sweep(struct slice *slice)
@@ -102,6 +116,12 @@ static bool hold_by_mapping(struct slice *slice, int fd, int index)
     if (page != MAP_FAILED)
         munmap(page, 1);
     return false;
+}
+
+void slice_bequeath(struct slice *slice)
+{
+    if (!SWAP(slice->bequeathed, true) && slice->life_page)
+        madvise(slice->life_page, 1, MADV_DOFORK);
 }
 
 /* Gives the slot, or minus an errno. */

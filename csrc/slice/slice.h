@@ -18,6 +18,8 @@ struct slice {
     bool posix_locks; /* the kernel has no open-file-description locks */
     int life_fd;      /* holds our slot's lock where a mapping cannot; otherwise -1 */
     void *life_page;
+    bool created;    /* this process made the file */
+    bool bequeathed; /* see slice_bequeath */
 };
 
 /* ---- file.c */
@@ -33,6 +35,11 @@ int slice_reopen(const struct slice *slice);
 int slice_descriptor(struct slice *slice);
 /* Whether the path no longer leads to the mapped file. */
 bool slice_orphaned(const struct slice *slice);
+
+/* ---- deleted.c */
+
+/* Wake the processes that still use a deleted file of this path, so that they join the new one. */
+void deleted_call_members(const char *path);
 
 /* ---- lock.c: locks on single bytes */
 
@@ -50,6 +57,8 @@ int slice_enter(struct slice *slice, int count, const char (*uuids)[HS_UUID], co
                 int *entries, struct hs_error *error);
 /* Withdraw from HAMi's monitors at exit. The charge lasts until the process is really gone. */
 void slice_leave(struct slice *slice);
+/* Let forked children keep the slot and its charge, as they keep the kernel driver's files. */
+void slice_bequeath(struct slice *slice);
 /* Stop counting dead processes. */
 void slice_sweep(struct slice *slice);
 bool slice_has_members(struct slice *slice);
@@ -101,8 +110,53 @@ uint64_t ledger_limit(const struct card_state *card);
 
 static inline uint64_t ledger_used(const struct card_state *card)
 {
-    return (uint64_t)(uint32_t)LOAD(card->ledger) << UNIT_SHIFT;
+    uint64_t units = (uint32_t)LOAD(card->ledger);
+    return (units + (uint32_t)LOAD(card->orphans)) << UNIT_SHIFT;
 }
+
+/* ---- tether.c */
+
+enum tether_state { TETHER_OPEN, TETHER_CLOSED, TETHER_UNSEEN };
+
+void tether_tie(struct tether *tether, int fd);
+enum tether_state tether_state(const struct tether *tether);
+/* Whether `fd` is a copy of the descriptor that was tied. */
+bool tether_leads_to(const struct tether *tether, int fd);
+
+/* ---- loans.c */
+
+/* A hold on video memory: a client and its handle, with an `fd` of -1; or a place in an exported
+ * descriptor. */
+struct holding {
+    uint64_t name;
+    int fd;
+};
+
+/* Note that `to` holds what `from` does. Unless `from` is a loan itself, it is the owner of `bytes`
+ * on `card`, or of nothing that concerns us if that is 0. False if there is no room to note it. */
+bool loans_share(struct slice *slice, struct holding from, struct holding to, int card,
+                 uint64_t bytes);
+/* A hold has ended. Call it before an owner's charge is refunded. */
+void loans_release(struct cache *cache, struct holding hold);
+/* Call it before the dead process's charge is cancelled. */
+void loans_owner_died(struct cache *cache, const uint32_t clients[SLOT_CLIENTS]);
+/* Call it with the slot's lock held. */
+void loans_holder_died(struct cache *cache, int slot);
+/* End the loans of closed descriptors; in a `deserted` slice also of those that we cannot see. */
+void loans_sweep(struct cache *cache, bool deserted);
+/* Give the file its full size. */
+int loans_make_room(int fd);
+
+/* What a reader from outside has found in the slots. */
+struct census {
+    uint64_t loans_used;
+    bool alive[HS_SLOTS];
+    uint32_t dead_clients[64];
+    size_t dead_count;
+};
+
+/* Add the memory that only loans keep alive. It opens no file that the loans name. */
+void loans_read(int fd, const struct census *census, uint64_t units[HS_CARDS]);
 
 /* ---- evidence.c */
 

@@ -107,7 +107,8 @@ static void view_failures(const struct extension_head *ours, struct hs_snapshot 
     }
 }
 
-static bool read_extension(int fd, struct hs_snapshot *snapshot, bool in_full, int *slot_count)
+static bool read_extension(int fd, struct hs_snapshot *snapshot, bool in_full, int *slot_count,
+                           struct census *census)
 {
     struct extension_head ours;
     int cards = in_full ? HS_CARDS : snapshot->card_count;
@@ -123,18 +124,25 @@ static bool read_extension(int fd, struct hs_snapshot *snapshot, bool in_full, i
     if (in_full)
         view_failures(&ours, snapshot);
     *slot_count = slots_used(&ours);
+    census->loans_used = in_full ? ours.loans_used : 0;
     return true;
 }
 
 /* Gives whether a live process has the slot, or -1 if the file is cut. */
 static int read_member(int fd, const struct format *format, int index,
-                       struct hs_process_view *process)
+                       struct hs_process_view *process, struct census *census)
 {
     struct slot slot;
     if (!hs_read_at(fd, &slot, sizeof slot, slot_offset(index)))
         return -1;
-    if (slot.state == SLOT_FREE || !slot.pid || !lock_is_held(fd, slot_offset(index)))
+    if (slot.state == SLOT_FREE || !slot.pid)
         return 0;
+    if (!(census->alive[index] = lock_is_held(fd, slot_offset(index)))) {
+        for (int i = 0; i < SLOT_CLIENTS && census->dead_count < COUNT(census->dead_clients); i++)
+            if (slot.clients[i])
+                census->dead_clients[census->dead_count++] = slot.clients[i];
+        return 0;
+    }
     if (read_mirror(fd, format, index, process) < 0)
         return -1;
     process->pid = slot.pid;
@@ -171,18 +179,26 @@ static int read_file(int fd, struct hs_snapshot *snapshot, bool in_full, struct 
         return -1;
     bool ours = format->name == HS_FORMAT_HAMIPY;
     int slot_count = 0;
+    struct census census = {0};
     memset(snapshot, 0, offsetof(struct hs_snapshot, failures));
     bool whole = read_common(fd, format, snapshot, &slot_count) &&
-                 (!ours || read_extension(fd, snapshot, in_full, &slot_count));
+                 (!ours || read_extension(fd, snapshot, in_full, &slot_count, &census));
     for (int i = 0; in_full && whole && i < slot_count; i++) {
         struct hs_process_view *process = &snapshot->processes[snapshot->process_count];
-        int live = (ours ? read_member : read_mirror)(fd, format, i, process);
+        int live = ours ? read_member(fd, format, i, process, &census)
+                        : read_mirror(fd, format, i, process);
         whole = live >= 0;
         if (live <= 0 || !process->pid)
             continue;
         snapshot->process_count++;
         for (int card = 0; card < HS_CARDS; card++)
             add_use(&snapshot->cards[card], &process->on[card]);
+    }
+    uint64_t orphans[HS_CARDS] = {0};
+    loans_read(fd, &census, orphans);
+    for (int card = 0; card < HS_CARDS; card++) {
+        snapshot->cards[card].used += orphans[card] << UNIT_SHIFT;
+        snapshot->cards[card].by_kind[HS_ALLOCATIONS] += orphans[card] << UNIT_SHIFT;
     }
     return whole ? 0 : hs_fail(error, "it shrank while it was being read");
 }

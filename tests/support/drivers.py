@@ -27,7 +27,7 @@ def hooked():
 
 def hook_table():
     """{symbol: (base name, lowest version, whether it is a per-thread twin)}"""
-    text = (ROOT / "csrc/shim/hooks.h").read_text()
+    text = "".join(path.read_text() for path in (ROOT / "csrc/shim/loader").glob("*_table.h"))
     rows = re.findall(r'X\((\w+),\s*"?(\w+)"?,\s*(\d+),\s*([01])\)', text)
     return {symbol: (base, int(version), twin == "1") for symbol, base, version, twin in rows}
 

@@ -1,0 +1,15 @@
+/* One line to stderr, at the levels of LIBCUDA_LOG_LEVEL. Errors always print. */
+#pragma once
+
+enum log_level { LOG_ERROR = 0, LOG_WARNING = 2, LOG_INFO = 3, LOG_DEBUG = 4 };
+
+void log_set_level(int level);
+__attribute__((format(printf, 2, 3))) void log_line(enum log_level level, const char *format, ...);
+
+/* A line that is worth saying only once. */
+#define LOG_ONCE(...)                                                                              \
+    do {                                                                                           \
+        static int said_;                                                                          \
+        if (!__atomic_exchange_n(&said_, 1, __ATOMIC_RELAXED))                                     \
+            log_line(__VA_ARGS__);                                                                 \
+    } while (0)

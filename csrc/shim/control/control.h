@@ -1,0 +1,58 @@
+/* The steps that need more than one of the layers below: start-up, the choice of the memory path, a
+ * context's life, a retry after a refusal, and the watcher. */
+#pragma once
+#include "shim/compute/meter.h"
+#include "shim/memory/fallback/fallback.h"
+#include "shim/memory/kernel/kernel.h"
+
+/* ---- start.c */
+
+CUresult shim_init(unsigned int flags);
+/* For a hook that finds the library not at work: starts it if the driver was initialised unseen. */
+enum shim_state shim_catch_up(void);
+/* The self-test has failed. False if the operator allows no other path. */
+bool fall_back(const char *reason);
+/* Whether a libcuda that we do not hook would be held to the slice's memory limit all the same. */
+bool unhooked_driver_is_limited(void);
+
+/* ---- contexts.c */
+
+/* The three steps of a call that may begin a context; see TAKE. A context's `handle` is NULL until
+ * cuCtxCreate has made it. */
+CUresult context_begin(struct request *request, CUdevice device, bool primary);
+bool context_fits(struct request *request, CUcontext handle);
+void context_take_back(struct request *request, CUcontext handle);
+/* After the call that ended it. */
+void context_settle(struct context *context);
+/* The current context, charged first if it began unseen; or NULL. */
+struct context *context_in_use(void);
+
+/* ---- requests.c */
+
+static inline struct request request_begin(const char *call, enum hs_kind kind, uint64_t size)
+{
+    int outer = serving; /* a profiler's callback can call a hook from inside a hook */
+    serving = (int)kind + 1;
+    refusal.card = NULL;
+    return (struct request){call, kind, size, .outer = outer};
+}
+
+bool request_failed(struct request *request, CUresult *result);
+
+/* After each attempt: true if room was made and it should be tried again. Otherwise *result is what
+ * the program gets. */
+static inline bool request_again(struct request *request, CUresult *result)
+{
+    if (UNLIKELY(*result != CUDA_SUCCESS) && request_failed(request, result))
+        return true;
+    serving = request->outer;
+    refusal.card = NULL;
+    return false;
+}
+
+/* Give back what this process has cached and is not using. */
+void caches_trim(void);
+
+/* ---- watcher.c */
+
+void watcher_start(void);

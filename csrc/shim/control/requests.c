@@ -1,0 +1,57 @@
+/* After a call has failed: make room and try again, or report it. */
+#include <errno.h>
+
+#include "shim/control/control.h"
+
+#define MOST_ATTEMPTS 4
+
+void caches_trim(void)
+{
+    pools_refresh(true);
+    EACH_CARD (card) {
+        CUstreamCaptureMode mode = relax();
+        if (LOAD(own_slot(0)->on[card->entry[0]].by_kind[HS_GRAPHS]))
+            (void)CUDA(cuDeviceGraphMemTrim, card->device);
+        unrelax(mode);
+        survey(card);
+    }
+}
+
+static bool has_room(void)
+{
+    return usage_room(refusal.card) >= refusal.cost;
+}
+
+/* Where the kernel driver's request was refused, libcuda has emptied its own caches already. */
+static bool make_room(bool refused_at_api)
+{
+    struct refusal refused = refusal;
+    kernel_sweep();
+    if (!has_room() && refused_at_api)
+        caches_trim();
+    refusal = refused;
+    return has_room() || refusal_ask_peers();
+}
+
+bool request_failed(struct request *request, CUresult *result)
+{
+    int saved = errno;
+    bool refused_at_api = *result == OVER_LIMIT && request->cancel;
+    struct refusal refused = refusal;
+    if (request->cancel)
+        request->cancel(request);
+    request->cancel = NULL;
+    refusal = refused;
+    if (*result == CUDA_ERROR_OUT_OF_MEMORY && !refusal.card)
+        refusal = (struct refusal){request->card, request->size, false};
+    *result = refused_at_api ? CUDA_ERROR_OUT_OF_MEMORY : *result;
+    bool for_memory = refusal.card && (*result == CUDA_ERROR_OUT_OF_MEMORY ||
+                                       *result == CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES);
+    bool again = for_memory && refusal.by_limit && ++request->attempts < MOST_ATTEMPTS &&
+                 make_room(refused_at_api);
+    if (for_memory && !again)
+        refusal_report(request->call, request->size);
+    refusal.card = NULL;
+    errno = saved;
+    return again;
+}

@@ -1,0 +1,96 @@
+/* The functions of libc that lead to the driver. Every process of a container calls them, so all
+ * that is not NVIDIA's is passed on at once. */
+#include <dlfcn.h>
+#include <errno.h>
+#include <stdarg.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#include "shim/hooks/hook.h"
+#include "shim/views/views.h"
+
+static __attribute__((noinline)) int ioctl_slowly(int fd, unsigned long request, void *argument,
+                                                  const void *caller)
+{
+    struct ioctl ioctl = {fd,      request, argument, caller, _IOC_NR(request), _IOC_SIZE(request),
+                          argument};
+    int before = errno;
+    if (!LOAD(next.ioctl)) /* another library's constructor has run before ours */
+        next_find();
+    if (_IOC_TYPE(request) != RM_MAGIC || !argument)
+        return next.ioctl(fd, request, argument);
+    int result = kernel_request(&ioctl);
+    if (result == 0 && ioctl.number == RM_CONTROL && ioctl.size == sizeof(struct rm_control))
+        view_control(ioctl.call, caller);
+    if (result >= 0)
+        errno = before;
+    return result;
+}
+
+EXPORT int ioctl(int fd, unsigned long request, ...)
+{
+    va_list rest;
+    va_start(rest, request);
+    void *argument = va_arg(rest, void *);
+    va_end(rest);
+    if (UNLIKELY(_IOC_TYPE(request) == RM_MAGIC || !next.ioctl))
+        return ioctl_slowly(fd, request, argument, __builtin_return_address(0));
+    return next.ioctl(fd, request, argument);
+}
+
+/* It may be our own, or a signal handler's, with a lock held. A later sweep then sees to it. */
+static __attribute__((noinline)) int close_slowly(int fd)
+{
+    uint64_t *word;
+    uint64_t bit = descriptor_bit(fd, &word);
+    if (!LOAD(next.close))
+        next_find();
+    int result = next.close(fd);
+    int saved = errno;
+    if (__atomic_fetch_and(word, ~bit, __ATOMIC_RELAXED) & bit && !locks_held)
+        kernel_sweep();
+    errno = saved;
+    return result;
+}
+
+EXPORT int close(int fd)
+{
+    uint64_t *word;
+    uint64_t bit = descriptor_bit(fd, &word);
+    return UNLIKELY(LOAD(*word) & bit || !next.close) ? close_slowly(fd) : next.close(fd);
+}
+
+static CUresult refuse_to_start(void)
+{
+    LOG_ONCE(LOG_ERROR, "a second copy of libcuda is refused, since its memory would escape the "
+                        "limit here: let the program use one copy");
+    return CUDA_ERROR_NOT_SUPPORTED;
+}
+
+static __attribute__((noinline)) struct route route(void *handle, const char *name)
+{
+    if (handle != RTLD_DEFAULT && handle != RTLD_NEXT) {
+        int saved = errno;
+        bool starts = !strcmp(name, "cuInit") || !strncmp(name, "cuGetProcAddress", 16);
+        libcuda_rebind(handle);
+        starts = starts && libcuda_is_another(handle) && !unhooked_driver_is_limited();
+        errno = saved;
+        if (starts && libc_dlsym(handle, name))
+            return (struct route){refuse_to_start, NULL};
+    }
+    if (name[0] == 'c' && name[1] == 'u' && name[2] >= 'A' && name[2] <= 'Z')
+        return lookup_driver_name(handle, name, LIB_CUDA);
+    if (!strncmp(name, "nvml", 4))
+        return lookup_driver_name(handle, name, LIB_NVML);
+    return (struct route){NULL, next_dlsym()};
+}
+
+/* dlsym_entry.S calls this. */
+EARLY struct route dlsym_route(void *handle, const char *name)
+{
+    bool may_be_drivers = (name[0] == 'c' && name[1] == 'u') || (name[0] == 'n' && name[1] == 'v');
+    if (may_be_drivers || (handle != RTLD_DEFAULT && handle != RTLD_NEXT))
+        return route(handle, name);
+    return (struct route){NULL, next_dlsym()};
+}

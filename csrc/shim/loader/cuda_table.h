@@ -1,0 +1,160 @@
+/* Every hook, named once. The table of the driver's own functions, the exports, and what dlsym and
+ * cuGetProcAddress hand out are all derived from these lists. */
+#pragma once
+
+// clang-format off
+
+/* X(symbol, the resolver's name for it, the lowest version that selects it, per-thread twin) */
+#define CUDA_HOOKS(X) \
+    /* Start-up and the resolver */ \
+    X(cuInit, cuInit, 2000, 0) \
+    X(cuGetProcAddress, cuGetProcAddress, 11030, 0) \
+    X(cuGetProcAddress_v2, cuGetProcAddress, 12000, 0) \
+    /* Views */ \
+    X(cuMemGetInfo, cuMemGetInfo, 2000, 0) \
+    X(cuMemGetInfo_v2, cuMemGetInfo, 3020, 0) \
+    X(cuDeviceTotalMem, cuDeviceTotalMem, 2000, 0) \
+    X(cuDeviceTotalMem_v2, cuDeviceTotalMem, 3020, 0) \
+    /* Linear memory */ \
+    X(cuMemAlloc, cuMemAlloc, 2000, 0) \
+    X(cuMemAlloc_v2, cuMemAlloc, 3020, 0) \
+    X(cuMemAllocPitch, cuMemAllocPitch, 2000, 0) \
+    X(cuMemAllocPitch_v2, cuMemAllocPitch, 3020, 0) \
+    X(cuMemAllocManaged, cuMemAllocManaged, 6000, 0) \
+    X(cuMemFree, cuMemFree, 2000, 0) \
+    X(cuMemFree_v2, cuMemFree, 3020, 0) \
+    X(cuMemFreeAsync, cuMemFreeAsync, 11020, 0) \
+    X(cuMemFreeAsync_ptsz, cuMemFreeAsync, 11020, 1) \
+    /* Arrays */ \
+    X(cuArrayCreate, cuArrayCreate, 2000, 0) \
+    X(cuArrayCreate_v2, cuArrayCreate, 3020, 0) \
+    X(cuArray3DCreate, cuArray3DCreate, 2000, 0) \
+    X(cuArray3DCreate_v2, cuArray3DCreate, 3020, 0) \
+    X(cuMipmappedArrayCreate, cuMipmappedArrayCreate, 5000, 0) \
+    X(cuArrayDestroy, cuArrayDestroy, 2000, 0) \
+    X(cuMipmappedArrayDestroy, cuMipmappedArrayDestroy, 5000, 0) \
+    /* Virtual memory management */ \
+    X(cuMemCreate, cuMemCreate, 10020, 0) \
+    X(cuMemRelease, cuMemRelease, 10020, 0) \
+    X(cuMemMap, cuMemMap, 10020, 0) \
+    X(cuMemUnmap, cuMemUnmap, 10020, 0) \
+    X(cuMemRetainAllocationHandle, cuMemRetainAllocationHandle, 11000, 0) \
+    /* Pools */ \
+    X(cuMemAllocAsync, cuMemAllocAsync, 11020, 0) \
+    X(cuMemAllocAsync_ptsz, cuMemAllocAsync, 11020, 1) \
+    X(cuMemAllocFromPoolAsync, cuMemAllocFromPoolAsync, 11020, 0) \
+    X(cuMemAllocFromPoolAsync_ptsz, cuMemAllocFromPoolAsync, 11020, 1) \
+    X(cuMemPoolCreate, cuMemPoolCreate, 11020, 0) \
+    X(cuMemPoolDestroy, cuMemPoolDestroy, 11020, 0) \
+    X(cuMemPoolTrimTo, cuMemPoolTrimTo, 11020, 0) \
+    X(cuDeviceGetDefaultMemPool, cuDeviceGetDefaultMemPool, 11020, 0) \
+    X(cuDeviceGetMemPool, cuDeviceGetMemPool, 11020, 0) \
+    X(cuMemGetDefaultMemPool, cuMemGetDefaultMemPool, 13000, 0) \
+    X(cuMemGetMemPool, cuMemGetMemPool, 13000, 0) \
+    /* Graphs */ \
+    X(cuGraphAddMemAllocNode, cuGraphAddMemAllocNode, 11040, 0) \
+    X(cuGraphAddNode, cuGraphAddNode, 12020, 0) \
+    X(cuGraphAddNode_v2, cuGraphAddNode, 12030, 0) \
+    X(cuGraphAddNode_v3, cuGraphAddNode, 13040, 0) \
+    X(cuGraphInstantiateWithParams, cuGraphInstantiateWithParams, 12000, 0) \
+    X(cuGraphInstantiateWithParams_ptsz, cuGraphInstantiateWithParams, 12000, 1) \
+    X(cuGraphUpload, cuGraphUpload, 11010, 0) \
+    X(cuGraphUpload_ptsz, cuGraphUpload, 11010, 1) \
+    X(cuGraphLaunch, cuGraphLaunch, 10000, 0) \
+    X(cuGraphLaunch_ptsz, cuGraphLaunch, 10000, 1) \
+    X(cuDeviceGraphMemTrim, cuDeviceGraphMemTrim, 11040, 0) \
+    /* Contexts */ \
+    X(cuDevicePrimaryCtxRetain, cuDevicePrimaryCtxRetain, 7000, 0) \
+    X(cuDevicePrimaryCtxRelease, cuDevicePrimaryCtxRelease, 7000, 0) \
+    X(cuDevicePrimaryCtxRelease_v2, cuDevicePrimaryCtxRelease, 11000, 0) \
+    X(cuDevicePrimaryCtxReset, cuDevicePrimaryCtxReset, 7000, 0) \
+    X(cuDevicePrimaryCtxReset_v2, cuDevicePrimaryCtxReset, 11000, 0) \
+    X(cuCtxCreate, cuCtxCreate, 2000, 0) \
+    X(cuCtxCreate_v2, cuCtxCreate, 3020, 0) \
+    X(cuCtxCreate_v3, cuCtxCreate, 11040, 0) \
+    X(cuCtxCreate_v4, cuCtxCreate, 12050, 0) \
+    X(cuCtxDestroy, cuCtxDestroy, 2000, 0) \
+    X(cuCtxDestroy_v2, cuCtxDestroy, 4000, 0) \
+    X(cuCtxAttach, cuCtxAttach, 2000, 0) \
+    X(cuCtxDetach, cuCtxDetach, 2000, 0) \
+    X(cuGreenCtxCreate, cuGreenCtxCreate, 12040, 0) \
+    X(cuGreenCtxDestroy, cuGreenCtxDestroy, 12040, 0) \
+    /* Code and its limits */ \
+    X(cuCtxSetLimit, cuCtxSetLimit, 3010, 0) \
+    X(cuModuleLoad, cuModuleLoad, 2000, 0) \
+    X(cuModuleLoadData, cuModuleLoadData, 2000, 0) \
+    X(cuModuleLoadDataEx, cuModuleLoadDataEx, 2010, 0) \
+    X(cuModuleLoadFatBinary, cuModuleLoadFatBinary, 2000, 0) \
+    X(cuModuleUnload, cuModuleUnload, 2000, 0) \
+    X(cuModuleGetFunction, cuModuleGetFunction, 2000, 0) \
+    X(cuLibraryLoadData, cuLibraryLoadData, 12000, 0) \
+    X(cuLibraryLoadFromFile, cuLibraryLoadFromFile, 12000, 0) \
+    X(cuLibraryUnload, cuLibraryUnload, 12000, 0) \
+    X(cuLibraryGetModule, cuLibraryGetModule, 12000, 0) \
+    X(cuLibraryGetGlobal, cuLibraryGetGlobal, 12000, 0) \
+    X(cuKernelGetFunction, cuKernelGetFunction, 12000, 0) \
+    /* Launches */ \
+    X(cuLaunchKernel, cuLaunchKernel, 4000, 0) \
+    X(cuLaunchKernel_ptsz, cuLaunchKernel, 7000, 1) \
+    X(cuLaunchKernelEx, cuLaunchKernelEx, 11060, 0) \
+    X(cuLaunchKernelEx_ptsz, cuLaunchKernelEx, 11060, 1) \
+    X(cuLaunchCooperativeKernel, cuLaunchCooperativeKernel, 9000, 0) \
+    X(cuLaunchCooperativeKernel_ptsz, cuLaunchCooperativeKernel, 9000, 1) \
+    X(cuLaunchCooperativeKernelMultiDevice, cuLaunchCooperativeKernelMultiDevice, 9000, 0) \
+    X(cuLaunch, cuLaunch, 2000, 0) \
+    X(cuLaunchGrid, cuLaunchGrid, 2000, 0) \
+    X(cuLaunchGridAsync, cuLaunchGridAsync, 2000, 0) \
+    X(cuStreamDestroy, cuStreamDestroy, 2000, 0) \
+    X(cuStreamDestroy_v2, cuStreamDestroy, 4000, 0) \
+    /* Stream capture */ \
+    X(cuStreamBeginCapture, cuStreamBeginCapture, 10000, 0) \
+    X(cuStreamBeginCapture_ptsz, cuStreamBeginCapture, 10000, 1) \
+    X(cuStreamBeginCapture_v2, cuStreamBeginCapture, 10010, 0) \
+    X(cuStreamBeginCapture_v2_ptsz, cuStreamBeginCapture, 10010, 1) \
+    X(cuStreamBeginCaptureToGraph, cuStreamBeginCaptureToGraph, 12030, 0) \
+    X(cuStreamBeginCaptureToGraph_ptsz, cuStreamBeginCaptureToGraph, 12030, 1) \
+    X(cuStreamBeginRecaptureToGraph, cuStreamBeginRecaptureToGraph, 13030, 0) \
+    X(cuStreamBeginRecaptureToGraph_ptsz, cuStreamBeginRecaptureToGraph, 13030, 1) \
+    X(cuStreamBeginCaptureToCig, cuStreamBeginCaptureToCig, 13010, 0) \
+    X(cuStreamBeginCaptureToCig_ptsz, cuStreamBeginCaptureToCig, 13010, 1) \
+    X(cuStreamEndCapture, cuStreamEndCapture, 10000, 0) \
+    X(cuStreamEndCapture_ptsz, cuStreamEndCapture, 10000, 1) \
+    X(cuStreamEndCaptureToCig, cuStreamEndCaptureToCig, 13010, 0) \
+    X(cuStreamEndCaptureToCig_ptsz, cuStreamEndCaptureToCig, 13010, 1) \
+    /* Waits */ \
+    X(cuStreamSynchronize, cuStreamSynchronize, 2000, 0) \
+    X(cuStreamSynchronize_ptsz, cuStreamSynchronize, 7000, 1) \
+    X(cuEventSynchronize, cuEventSynchronize, 2000, 0) \
+    X(cuCtxSynchronize, cuCtxSynchronize, 2000, 0) \
+    X(cuCtxSynchronize_v2, cuCtxSynchronize, 13000, 0)
+
+/* What we call but do not hook. */
+#define CUDA_CALLS(X) \
+    X(cuDeviceGetCount) \
+    X(cuDeviceGetUuid) \
+    X(cuDeviceGetUuid_v2) \
+    X(cuDeviceGetAttribute) \
+    X(cuDevicePrimaryCtxGetState) \
+    X(cuCtxGetCurrent) \
+    X(cuCtxSetCurrent) \
+    X(cuCtxGetDevice) \
+    X(cuCtxGetLimit) \
+    X(cuCtxPushCurrent_v2) \
+    X(cuCtxPopCurrent_v2) \
+    X(cuMemGetAllocationGranularity) \
+    X(cuMemPoolGetAttribute) \
+    X(cuMemsetD8_v2) \
+    X(cuArrayGetMemoryRequirements) \
+    X(cuMipmappedArrayGetMemoryRequirements) \
+    X(cuDeviceGetGraphMemAttribute) \
+    X(cuGraphExecDestroy) \
+    X(cuStreamGetCtx) \
+    X(cuStreamQuery) \
+    X(cuStreamIsCapturing) \
+    X(cuThreadExchangeStreamCaptureMode) \
+    X(cuEventCreate) \
+    X(cuEventRecord) \
+    X(cuEventQuery) \
+    X(cuEventDestroy_v2)
+
+// clang-format on

@@ -1,0 +1,61 @@
+/* Charging memory at the CUDA API, where the kernel driver's requests cannot be followed. A size
+ * that a call names is reserved first. All else is whatever NVML's figure has beyond that. */
+#pragma once
+#include "shim/memory/memory.h"
+
+/* ---- survey.c */
+
+lister nvml_list;
+/* Processes in NVML's latest list. */
+extern unsigned int nvml_crowd;
+/* Bring the card's charge up to date. Off the fallback it does nothing. */
+void survey(struct card *card);
+/* After a call that may have completed frees in streams. */
+void survey_frees(void);
+
+/* ---- measured.c: calls whose cost is known only afterwards */
+
+CUresult measure_begin(struct request *request, struct context *context, uint64_t least);
+/* The charge belongs to `handle` or, if that is NULL, to the context. `estimate` is for where NVML
+ * gives no figure; if it is 0, the fall in the card's free memory is taken. */
+bool measure_fits(struct request *request, void *handle, uint64_t estimate);
+/* Around the call that destroys such a handle. */
+struct entry handle_take(void *handle);
+void handle_destroyed(const struct entry *entry, CUresult result);
+/* Hold the lock. */
+void handles_release_context(const struct context *context);
+
+CUresult array_begin(struct request *request, struct context *context,
+                     CUDA_ARRAY3D_DESCRIPTOR shape, unsigned int levels);
+bool array_fits(struct request *request, void *handle);
+CUresult code_begin(struct request *request, struct context *context);
+bool library_fits(struct request *request, CUlibrary library);
+CUresult limit_begin(struct request *request, struct context *context, CUlimit limit, size_t value,
+                     size_t *old);
+
+/* ---- vmm.c */
+
+struct backing;
+
+CUresult vmm_begin(struct request *request, const CUmemAllocationProp *properties);
+bool vmm_fits(struct request *request, CUmemGenericAllocationHandle handle);
+/* Around cuMemRelease. */
+struct backing *vmm_take_handle(CUmemGenericAllocationHandle handle);
+void vmm_released(struct backing *backing, CUresult result);
+/* Each of these follows a call that succeeded. */
+void vmm_mapped(CUmemGenericAllocationHandle handle, CUdeviceptr address, size_t size);
+void vmm_unmapped(CUdeviceptr address, size_t size);
+void vmm_retained(CUmemGenericAllocationHandle handle, CUdeviceptr inside);
+
+/* ---- graphs.c */
+
+/* Some graph has an allocation node. Until then, graphs cost nothing to follow. */
+extern bool graphs_allocate;
+
+CUresult graph_begin(struct request *request, CUstream stream);
+bool graph_fits(struct request *request);
+/* Undo an upload in this stream that does not fit. */
+void graph_take_back(struct request *request, CUstream stream);
+/* Before a launch: upload the graph, so that one that does not fit never runs. */
+CUresult graph_upload(struct request *request, CUgraphExec graph, CUstream stream);
+void graphs_refresh(void);

@@ -1,0 +1,189 @@
+/* What both ways of charging memory share. docs/memory.md describes them. */
+#pragma once
+#include "shim/base/table.h"
+#include "shim/process/process.h"
+
+static inline bool on_fallback(void)
+{
+    return LOAD(shim.path) == HS_MEMORY_API;
+}
+
+static inline uint64_t round_up(uint64_t size, uint64_t power_of_two)
+{
+    return (min64(size, INT64_MAX) + power_of_two - 1) & ~(power_of_two - 1);
+}
+
+/* ---- usage.c: this process's charge. Hold the lock, unless it says otherwise. */
+
+extern struct usage {
+    uint64_t managed; /* charged, but no part of the driver's figure */
+    uint64_t pending; /* charged, while a call that takes or frees it is under way */
+    uint64_t driver;  /* the kernel driver's own memory, charged among the contexts */
+    uint64_t doubted; /* see usage_doubt */
+    bool measured;    /* the driver gives this process's figure */
+    int waits_to_watch;
+
+    /* The range of what the figure should be, since the earliest of the readings under way. */
+    int readers;
+    uint64_t low, high;
+    uint64_t readings, newest_reading;
+} usages[HS_CARDS];
+
+static inline struct usage *usage_of(const struct card *card)
+{
+    return &usages[card->index];
+}
+
+static inline void memory_lock(void)
+{
+    lock(LOCK_MEMORY);
+}
+
+void memory_unlock(void);
+
+/* Charge every slice, or none. */
+bool usage_charge(struct card *card, enum hs_kind kind, uint64_t bytes);
+void usage_force(struct card *card, enum hs_kind kind, uint64_t bytes);
+void usage_refund(struct card *card, enum hs_kind kind, uint64_t bytes);
+/* Turn a reservation into the real cost. If that does not fit, the reservation stays. */
+bool usage_settle(struct card *card, enum hs_kind kind, uint64_t reserved, uint64_t cost);
+void usage_relabel(struct card *card, enum hs_kind from, enum hs_kind to, uint64_t bytes);
+/* For memory that the card may or may not hold: the driver's figure will tell. */
+void usage_doubt(struct card *card, enum hs_kind kind, uint64_t bytes);
+/* The part of the charge that is known only from that figure. */
+uint64_t usage_unseen(const struct card *card);
+uint64_t usage_total(const struct card *card);
+/* Open the range of `struct usage` for one more reader. Gives the reading's number. */
+uint64_t usage_watch(const struct card *card);
+/* These need no lock. */
+void usage_note_peak(const struct card *card);
+uint64_t usage_room(const struct card *card);
+bool usage_is_over(const struct card *card);
+
+/* ---- refusal.c */
+
+/* What an attempt gives when we, not the driver, stopped it. No caller sees it. */
+#define OVER_LIMIT CUDA_ERROR_STUB_LIBRARY
+
+/* One CUDA call that may take memory. */
+struct request {
+    const char *call;
+    enum hs_kind kind;
+    uint64_t size; /* as asked for, or 0 */
+    int attempts, outer;
+    bool forced; /* the memory is taken already, and is charged even past the limit */
+
+    /* Set where it is charged at the API. `cancel` follows an attempt that failed or was undone. */
+    void (*cancel)(struct request *request);
+    struct card *card;
+    struct context *context;
+    struct pool *pool;
+    uint64_t reserved, unseen_before, total_before, free_before, ticket;
+};
+
+/* 1 more than the kind of memory that this thread's CUDA call takes; 0 outside our hooks. */
+extern PER_THREAD int serving;
+/* This thread's latest request that found no room. The driver may yet recover from it. */
+extern PER_THREAD struct refusal {
+    struct card *card; /* NULL if there is none */
+    uint64_t cost;
+    bool by_limit;
+} refusal;
+
+static inline CUresult refuse(struct card *card, uint64_t cost)
+{
+    refusal = (struct refusal){card, cost, true};
+    return OVER_LIMIT;
+}
+
+/* Reserve `bytes` on the request's card, as pending, and set `cancel`. */
+CUresult request_reserve(struct request *request, uint64_t bytes,
+                         void (*cancel)(struct request *request));
+/* The reservation is no longer pending. Hold the lock. */
+void request_arrived(struct request *request);
+/* The `cancel` that gives the reservation back. */
+void request_refund(struct request *request);
+/* Ask the slice's other processes to trim their caches. True if the refused request now fits. */
+bool refusal_ask_peers(void);
+/* Log the refusal, and leave it for `hamipy why`. */
+void refusal_report(const char *call, uint64_t size);
+
+/* ---- figure.c: what the driver says that this process holds */
+
+#define MOST_LISTED 2048
+
+/* Fills in each process's pid and bytes, and gives how many there are, or -1. Unless `pid` is 0, it
+ * may leave the others out. */
+typedef int lister(struct card *card, unsigned int pid, nvmlProcessInfo_v2_t list[MOST_LISTED]);
+
+/* Find our entry, with a context of the card current. Sets the card's `measured`, and gives false
+ * if there are figures and none of them follows what we allocate. */
+bool figure_find(struct card *card, lister *list);
+/* Charge whatever the figure has beyond the rest of the charge. False if there is no figure. */
+bool figure_follow(struct card *card, lister *list);
+/* Around a call whose cost only the figure can tell, or without a `list` the estimate. Unless it
+ * does not fit, `charge` is what the caller must one day give back. */
+void figure_mark(struct request *request);
+bool figure_fits(struct request *request, lister *list, uint64_t estimate, uint64_t *charge);
+/* This thread's allocation is only figure_find's. */
+extern PER_THREAD bool on_trial;
+
+/* ---- pointers.c: pointers that are charged at the API */
+
+enum pointer_type { POINTER_PLAIN, POINTER_MANAGED, POINTER_POOLED };
+
+struct pointer {
+    CUdeviceptr address;
+    uint64_t size;
+    enum pointer_type type;
+    void *owner; /* a context, or for a pooled pointer its pool */
+};
+
+/* There have been some, so a free must look its pointer up. */
+extern bool pointers_in_use;
+/* A free may take effect at the next synchronize. */
+extern bool frees_pending;
+/* Only the figure shows which synchronize completes a free in a stream. So many are each followed
+ * by a look at it, and later ones are left to the watcher. */
+#define WAITS_WATCHED 16
+
+CUresult linear_begin(struct request *request, struct context *context);
+bool linear_fits(struct request *request, CUdeviceptr address, uint64_t size,
+                 enum pointer_type type);
+/* Before a free. False if the pointer is none of ours. */
+bool pointer_take(CUdeviceptr address, struct pointer *pointer);
+/* After it. */
+void pointer_freed(const struct pointer *pointer, CUresult result, bool in_stream);
+/* Hold the lock for these two. */
+bool pointer_record(const struct pointer *pointer);
+void pointers_release_context(const struct context *context);
+
+/* ---- pools.c. A pool that is charged at the API is charged what it has reserved. */
+
+struct pool {
+    CUmemoryPool handle; /* NULL once destroyed */
+    struct card *card;   /* NULL for host memory */
+    uint64_t reserved;   /* and charged */
+    uint64_t live;       /* bytes allocated from it */
+    uint64_t readings, newest_reading;
+    int users; /* calls of ours that are under way */
+    bool managed;
+    struct pool *next;
+};
+
+/* Some pool holds managed memory, which is charged at the API on either path. */
+extern bool managed_pools;
+
+void pool_meet(CUmemoryPool handle, struct card *card, CUmemAllocationType type);
+/* Around cuMemPoolDestroy. */
+struct pool *pool_withdraw(CUmemoryPool handle);
+void pool_destroyed(struct pool *pool, CUmemoryPool handle, CUresult result);
+/* A `handle` of NULL is the current pool of the stream's card. */
+CUresult pool_begin(struct request *request, CUmemoryPool handle, CUstream stream);
+bool pool_fits(struct request *request, CUdeviceptr address);
+/* Undo an allocation that does not fit. */
+void pool_take_back(const struct request *request, CUdeviceptr address, CUstream stream);
+/* Bring the pools' charge up to date, after giving back what is idle if it is to `trim`. */
+void pools_refresh(bool trim);
+/* Wait, within bounds, for a stream to reach work that we must undo. */
+void stream_drain(CUstream stream);

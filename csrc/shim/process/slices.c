@@ -1,0 +1,263 @@
+/* Opening the slices that this process belongs to. */
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "shim/process/process.h"
+
+#define MOST_OPEN 64
+
+PER_PROCESS struct shim shim;
+/* Under LOCK_SLICES, which a fork takes too, so that no child inherits a descriptor's lock. */
+PER_PROCESS static struct slice *opened[MOST_OPEN];
+
+/* The linker gives the bounds of the PER_PROCESS section. */
+extern char __start_hamipy_process[] __attribute__((visibility("hidden")));
+extern char __stop_hamipy_process[] __attribute__((visibility("hidden")));
+
+static void before_fork(void)
+{
+    lock(LOCK_SLICES);
+}
+
+static void in_parent(void)
+{
+    unlock(LOCK_SLICES);
+}
+
+static void in_child(void)
+{
+    int saved = errno;
+    for (int i = 0; i < MOST_OPEN; i++)
+        if (opened[i])
+            slice_forget(opened[i]);
+    memset(__start_hamipy_process, 0,
+           (uintptr_t)__stop_hamipy_process - (uintptr_t)__start_hamipy_process);
+    locks_held = 0;
+    context_epoch++;
+    errno = saved;
+}
+
+static void add_fork_handlers(void)
+{
+    pthread_atfork(before_fork, in_parent, in_child);
+}
+
+void forks_watch(void)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, add_fork_handlers);
+}
+
+static void replace_opened(const struct slice *old, struct slice *new)
+{
+    for (int i = 0; i < MOST_OPEN; i++) {
+        if (opened[i] == old) {
+            opened[i] = new;
+            return;
+        }
+    }
+}
+
+static void close_one(struct slice *slice)
+{
+    slice_leave(slice);
+    replace_opened(slice, NULL);
+    slice_detach(slice);
+    free(slice);
+}
+
+static struct slice *open_one(const struct hs_config *config, bool member, struct hs_error *error)
+{
+    struct slice *slice = malloc(sizeof *slice);
+    if (!slice || slice_attach(slice, config, error) != 0) {
+        free(slice);
+        return NULL;
+    }
+    replace_opened(NULL, slice);
+    if (!member || slice_claim_slot(slice, error) == 0)
+        return slice;
+    close_one(slice);
+    return NULL;
+}
+
+static int open_chain(struct slices *slices, const struct hs_chain *chain, bool member,
+                      struct hs_error *error)
+{
+    for (int level = 0; level < chain->depth; level++) {
+        const struct hs_config *config = &chain->level[level];
+        if (config->memory_path != HS_MEMORY_AUTO) /* the outermost has the operator's file */
+            shim.forced_path = config->memory_path;
+        shim.refuse_graphics |= config->refuse_graphics;
+        /* With no limit and no file there is nothing to keep. A member still makes the file if it
+         * can, so that its memory counts should a process with a limit follow. */
+        bool optional = !hs_config_names_slice(config) && access(config->cache, F_OK) != 0;
+        if (optional && !member)
+            continue;
+        if (config->kai_unusable && member)
+            log_line(LOG_WARNING, "cannot make this container's folder under CONTAINER_VGPU_MOUNT, "
+                                  "so KAI's monitor will not see it");
+        struct slice *slice = open_one(config, member, error);
+        if (slice)
+            slices->at[slices->depth++] = slice;
+        else if (!optional)
+            return -1;
+        if (slice && slice->created && !optional)
+            deleted_call_members(slice->config.cache);
+    }
+    return 0;
+}
+
+CUresult slices_open(struct slices *slices, bool member)
+{
+    static struct hs_error said;
+    struct hs_error error = {"out of host memory"};
+    struct hs_chain *chain = malloc(sizeof *chain);
+    struct slices found = {0};
+    CUresult result = CUDA_ERROR_INVALID_VALUE;
+    if (chain && hs_config_load(environ, "", chain, &error) == 0) {
+        log_set_level(chain->level[0].log_level);
+        result =
+            open_chain(&found, chain, member, &error) ? CUDA_ERROR_OPERATING_SYSTEM : CUDA_SUCCESS;
+    }
+    free(chain);
+    if (result == CUDA_SUCCESS) {
+        *slices = found;
+        return result;
+    }
+    while (found.depth)
+        close_one(found.at[--found.depth]);
+    if (strcmp(said.text, error.text) != 0) /* frameworks call cuInit again and again */
+        log_line(LOG_ERROR, "%s", error.text);
+    said = error;
+    return result;
+}
+
+void slices_set_path(enum hs_memory_path path)
+{
+    STORE(shim.path, path);
+    for (int level = 0; level < shim.slices.depth; level++)
+        STORE(own_slot(level)->memory_path, path);
+}
+
+CUresult slices_join(void)
+{
+    if (LIKELY(LOAD(shim.joined)))
+        return CUDA_SUCCESS;
+    bool second = is_second_copy();
+    forks_watch();
+    lock(LOCK_SLICES);
+    CUresult result = shim.joined || second ? CUDA_SUCCESS : slices_open(&shim.slices, true);
+    if (result == CUDA_SUCCESS && !shim.joined) {
+        slices_set_path(shim.forced_path == HS_MEMORY_API ? HS_MEMORY_API : HS_MEMORY_KERNEL);
+        STORE(shim.joined, true);
+    }
+    unlock(LOCK_SLICES);
+    return result;
+}
+
+bool slices_limit(void)
+{
+    bool named = false;
+    for (int level = 0; level < shim.slices.depth; level++)
+        named |= hs_config_names_slice(&LOAD(shim.slices.at[level])->config);
+    return named;
+}
+
+void slices_sweep(void)
+{
+    for (int level = 0; LOAD(shim.joined) && level < shim.slices.depth; level++)
+        slice_sweep(LOAD(shim.slices.at[level]));
+}
+
+/* Gives the card's entry, or -1. */
+static int enter(struct slice *slice, const struct card_list *machine, const struct card *card)
+{
+    struct card_list list = *machine;
+    struct hs_error error;
+    int entries[COUNT(list.numbers)];
+    int place = 0;
+    list.count = list.count > HS_CARDS ? 0 : list.count;
+    while (place < list.count && strcmp(list.uuids[place], card->uuid) != 0)
+        place++;
+    if (place == list.count) {
+        hs_copy_text(list.uuids[list.count], card->uuid, HS_UUID);
+        list.numbers[list.count++] = card->number;
+    }
+    if (slice_enter(slice, list.count, list.uuids, list.numbers, entries, &error) == 0)
+        return entries[place];
+    log_line(LOG_ERROR, "%s: %s", slice->config.cache, error.text);
+    return -1;
+}
+
+bool slices_enter(const struct slices *slices, const struct card_list *machine, struct card *card)
+{
+    for (int level = 0; level < slices->depth; level++)
+        if ((card->entry[level] = enter(slices->at[level], machine, card)) < 0)
+            return false;
+    return true;
+}
+
+/* A file that went with its folder was cleaned away, and is not made again. */
+static bool folder_remains(const struct slice *slice)
+{
+    char folder[HS_PATH];
+    hs_copy_text(folder, slice->config.cache, sizeof folder);
+    char *slash = strrchr(folder, '/');
+    if (slash)
+        slash[1] = '\0';
+    return access(folder, W_OK) == 0;
+}
+
+/* What the old file had in force is carried over, since our environment may not state it. */
+static bool move(int level, struct slice *old, struct slice *new)
+{
+    static const struct card_list none;
+    int entries[HS_CARDS] = {0};
+    EACH_CARD (card) {
+        if ((entries[card->index] = enter(new, &none, card)) < 0)
+            return false;
+        struct card_state *to = &new->cache->ours.cards[entries[card->index]];
+        terms_carry(&card_state(card, level)->memory, &to->memory);
+        terms_carry(&card_state(card, level)->cores, &to->cores);
+    }
+    if (LOAD(old->bequeathed))
+        slice_bequeath(new);
+    lock(LOCK_MEMORY);
+    STORE(shim.slices.at[level], new); /* `old` stays mapped: other threads may be reading it */
+    STORE(own_slot(level)->memory_path, LOAD(shim.path));
+    EACH_CARD (card) {
+        /* Views read it with no lock. It differs only if the new file has other cards. */
+        if (card->entry[level] != entries[card->index])
+            STORE(card->entry[level], entries[card->index]);
+        for (int kind = 0; kind < HS_KINDS; kind++)
+            ledger_force(new, card->entry[level], kind, card->charged[kind]);
+    }
+    slice_leave(old);
+    unlock(LOCK_MEMORY);
+    ADD(old->cache->ours.room_wanted, 1); /* wakes the watchers that have yet to notice */
+    hs_futex_wake(&old->cache->ours.room_wanted);
+    return true;
+}
+
+void slices_rejoin(void)
+{
+    int saved = errno;
+    lock(LOCK_SLICES);
+    for (int level = 0; level < shim.slices.depth; level++) {
+        struct slice *old = shim.slices.at[level];
+        struct hs_error error;
+        struct slice *new = slice_orphaned(old) && folder_remains(old)
+                                ? open_one(&old->config, true, &error)
+                                : NULL;
+        if (new && move(level, old, new))
+            log_line(LOG_WARNING,
+                     "the cache file %s was deleted while in use, and has been made again",
+                     old->config.cache);
+        else if (new)
+            close_one(new);
+    }
+    unlock(LOCK_SLICES);
+    errno = saved;
+}
