@@ -92,7 +92,7 @@ bool sim_take(struct sim *sim, int index, int64_t bytes)
     struct sim_state *state = sim->state;
     struct sim_card *card = &state->cards[index];
     _Atomic uint64_t *own = &card->held[sim->self->slot];
-    int64_t room = state->machine.total[index] - state->machine.reserved;
+    int64_t room = sim_total(&state->machine, index) - state->machine.reserved;
     int64_t before = bytes_in(own);
     for (int attempt = 1; attempt <= CLAIM_ATTEMPTS; attempt++) {
         uint64_t ticket = card->ticket;

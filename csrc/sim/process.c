@@ -110,6 +110,8 @@ bool sim_join(struct sim *sim, enum sim_library library, char *error)
     uint64_t serial = record->claim;
     record->serial = 0;
     memset((void *)&record->dead, 0, sizeof *record - offsetof(struct sim_record, dead));
+    for (int card = SIM_FIRST_CARDS; card < sim->state->machine.cards; card++)
+        memset((void *)sim_usage(sim, record, card), 0, sizeof(struct sim_usage));
     record->pid = getpid();
     record->tid = (int32_t)syscall(SYS_gettid);
     record->pid_namespace = sim_pid_namespace();

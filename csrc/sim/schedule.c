@@ -104,8 +104,8 @@ static void retire(const struct walk *walk)
     const struct sim_runner *runner = &walk->plan->runners[0];
     struct sim_record *record = sim_record(walk->sim, runner->serial);
     if (record && walk->mode != PREDICT) {
-        SIM_RAISE(record->usage[walk->index].progress, runner->progress);
-        SIM_RAISE(record->usage[walk->index].waited, runner->waited);
+        SIM_RAISE(sim_usage(walk->sim, record, walk->index)->progress, runner->progress);
+        SIM_RAISE(sim_usage(walk->sim, record, walk->index)->waited, runner->waited);
     }
     end_turn(walk->plan, false);
 }
@@ -275,7 +275,7 @@ struct sim_runner *sim_add_runner(const struct sim *sim, int card, struct sim_pl
     struct sim_runner *runner = &plan->runners[plan->count++];
     *runner = (struct sim_runner){.serial = sim->self->serial,
                                   .slot = (uint32_t)sim->self->slot,
-                                  .waited = sim->self->usage[card].waited};
+                                  .waited = sim_usage(sim, sim->self, card)->waited};
     return runner;
 }
 

@@ -115,9 +115,9 @@ static bool read_table(const struct setting *table, size_t count, void *settings
 }
 
 /* Returns how many numbers the list has, or 0 if it is malformed. */
-static int parse_list(const char *text, int64_t unit, int64_t values[SIM_CARDS])
+static int parse_list(const char *text, int64_t unit, int64_t values[SIM_FIRST_CARDS])
 {
-    for (int count = 0; count < SIM_CARDS && sim_parse_number(&text, unit, &values[count]);) {
+    for (int count = 0; count < SIM_FIRST_CARDS && sim_parse_number(&text, unit, &values[count]);) {
         count++;
         if (!*text)
             return count;
@@ -136,8 +136,19 @@ static bool read_cards(struct sim_machine_settings *settings, const char *text, 
         valid &= settings->total[card] > settings->reserved && settings->total[card] <= MIB * MIB;
     return valid || sim_error(error,
                               "setting cards is '%.80s'; it must list 1 to %d sizes in MiB, each "
-                              "above reserved_mib and at most 1048576",
-                              text ? text : "8192", SIM_CARDS);
+                              "above reserved_mib and at most 1048576; card_count adds more",
+                              text ? text : "8192", SIM_FIRST_CARDS);
+}
+
+static bool read_count(struct sim_machine_settings *settings, const char *text, char *error)
+{
+    int64_t listed = settings->cards;
+    const struct setting count = {0, "card_count", 1, 0, listed, SIM_CARDS, NULL};
+    if (text && !read_one(&count, text, &settings->cards, error))
+        return false;
+    for (int64_t card = listed; card < settings->cards && card < SIM_FIRST_CARDS; card++)
+        settings->total[card] = settings->total[listed - 1];
+    return true;
 }
 
 static bool read_order(struct sim_machine_settings *settings, const char *text, char *error)
@@ -157,7 +168,7 @@ static bool read_order(struct sim_machine_settings *settings, const char *text, 
 void sim_default_settings(struct sim_machine_settings *machine, struct sim_process_settings *own)
 {
     *machine = (struct sim_machine_settings){.cards = 1, .total = {8192 * MIB}};
-    for (int card = 0; card < SIM_CARDS; card++)
+    for (int card = 0; card < SIM_FIRST_CARDS; card++)
         machine->cuda_order[card] = card;
     for (size_t i = 0; i < COUNT(machine_table); i++)
         *field_of(machine, &machine_table[i]) = machine_table[i].initial * machine_table[i].unit;
@@ -172,7 +183,8 @@ bool sim_read_machine_settings(struct sim_machine_settings *settings, char **env
     if (settings->page & (settings->page - 1))
         return sim_error(error, "setting page_kib must be a power of two");
     return read_cards(settings, lookup(env, "cards"), error) &&
-           read_order(settings, lookup(env, "cuda_order"), error);
+           read_order(settings, lookup(env, "cuda_order"), error) &&
+           read_count(settings, lookup(env, "card_count"), error);
 }
 
 bool sim_read_process_settings(struct sim_process_settings *settings, char **env, char *error)

@@ -12,7 +12,8 @@
 #define MICROSECOND ((int64_t)1000)
 #define MILLISECOND ((int64_t)1000000)
 
-enum { SIM_CARDS = 16, SIM_ERROR_SIZE = 512 };
+/* The header and the records of a state file have room for SIM_FIRST_CARDS, as in release 0.1.0. */
+enum { SIM_FIRST_CARDS = 16, SIM_CARDS = 48, SIM_ERROR_SIZE = 512 };
 enum { PIDS_CONTAINER, PIDS_HOST, PIDS_MIXED };
 enum { NVML_FULL, NVML_GB10, NVML_MIG, NVML_UNSUPPORTED, NVML_ABSENT };
 
@@ -82,10 +83,16 @@ enum { NVML_FULL, NVML_GB10, NVML_MIG, NVML_UNSUPPORTED, NVML_ABSENT };
 /* Fixed when the state file is made. */
 struct sim_machine_settings {
     int64_t cards;
-    int64_t total[SIM_CARDS];
-    int64_t cuda_order[SIM_CARDS];
+    int64_t total[SIM_FIRST_CARDS];
+    int64_t cuda_order[SIM_FIRST_CARDS];
     SIM_MACHINE_SETTINGS(SIM_NUMBER_FIELD, SIM_NUMBER_FIELD, SIM_NUMBER_FIELD)
 };
+
+/* Later cards are of the same size as the last of the first ones. */
+static inline int64_t sim_total(const struct sim_machine_settings *machine, int card)
+{
+    return machine->total[card < SIM_FIRST_CARDS ? card : SIM_FIRST_CARDS - 1];
+}
 
 /* The state file holds their defaults, and a process's environment overrides those. */
 struct sim_process_settings {

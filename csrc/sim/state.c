@@ -32,7 +32,9 @@ static uint64_t hash(const void *data, size_t size)
 
 static uint64_t file_size(int64_t cards)
 {
-    return sizeof(struct sim_state) + (uint64_t)cards * sizeof(struct sim_card);
+    uint64_t later = (uint64_t)sim_max(cards - SIM_FIRST_CARDS, 0);
+    return sizeof(struct sim_state) + (uint64_t)cards * sizeof(struct sim_card) +
+           later * SIM_RECORDS * sizeof(struct sim_usage);
 }
 
 /* The file appears whole or not at all, and of two makers the first wins. */

@@ -53,7 +53,7 @@ struct sim_record {
     uint64_t pid_namespace;
     int32_t pid, tid, host_pid, container, library, slot;
     _Atomic int64_t stale_uses, invalidated_captures;
-    struct sim_usage usage[SIM_CARDS];
+    struct sim_usage usage[SIM_FIRST_CARDS]; /* see sim_usage */
     _Atomic uint64_t calls[SIM_FUNCTIONS];
 };
 
@@ -205,6 +205,18 @@ static inline struct sim_record *sim_record(const struct sim *sim, uint64_t seri
 {
     struct sim_record *record = &sim->state->records[serial % SIM_RECORDS];
     return serial && record->serial == serial ? record : NULL;
+}
+
+/* The use of later cards is kept after the last card, in one array for each card. */
+static inline struct sim_usage *sim_usage(const struct sim *sim, const struct sim_record *record,
+                                          int card)
+{
+    struct sim_state *state = sim->state;
+    ptrdiff_t index = record - state->records;
+    if (card < SIM_FIRST_CARDS)
+        return &state->records[index].usage[card];
+    struct sim_usage *later = (struct sim_usage *)&state->cards[state->machine.cards];
+    return &later[(ptrdiff_t)(card - SIM_FIRST_CARDS) * SIM_RECORDS + index];
 }
 
 static inline int64_t sim_now(void)

@@ -61,6 +61,7 @@ class ProcessSettings(RetiredSettings, total=False):
 class Settings(ProcessSettings, total=False):
     """All settings of a machine but its cards."""
 
+    card_count: int
     cuda_order: Sequence[int]
     page_kib: int
     reserved_mib: float

@@ -30,6 +30,8 @@ def holder(mib):
         ({"context_mib": -1}, ValueError, "context_mib is '-1'; it must be a number from 0"),
         ({"nvml": "none"}, ValueError, "must be one of full"),
         ({"cards": [1] * 17}, ValueError, "1 to 16 sizes"),
+        ({"card_count": 49}, ValueError, "from 1 to 48"),
+        ({"cards": [1, 2], "card_count": 1}, ValueError, "from 2 to 48"),
         ({"cards": []}, ValueError, "cards cannot be"),
         ({"cuda_order": [1]}, ValueError, "each card's index once"),
         ({"page_kib": 100}, ValueError, "power of two"),
@@ -44,7 +46,7 @@ def test_c_python_and_the_manual_have_the_same_settings():
     table = (ROOT / "csrc/sim/settings.h").read_text()
     in_c = re.findall(r'^    (?:NUMBER\(\w+, "|FLAG\(|CHOICE\()(\w+)', table, re.MULTILINE)
     retired = set(RetiredSettings.__annotations__)
-    assert sorted([*in_c, *retired, "cuda_order"]) == sorted(Settings.__annotations__)
+    assert sorted([*in_c, *retired, "card_count", "cuda_order"]) == sorted(Settings.__annotations__)
     manual = (ROOT / "docs/simulator.md").read_text()
     assert [name for name in (*in_c, *retired) if f"`{name}`" not in manual] == []
 
@@ -220,3 +222,19 @@ def test_a_dead_process_can_be_made_to_keep_its_memory_for_a_while(machine):
     gpu.run(holder, 10)
     (process,) = gpu.sim.truth().processes
     assert (process.alive, gpu.sim.truth().cards[0].used) == (False, 266 * MIB)
+
+
+def test_a_machine_may_have_more_cards_than_are_listed(machine):
+    def body():
+        start()
+        last = cu.DeviceGetCount() - 1
+        cu.CtxSetCurrent(cu.DevicePrimaryCtxRetain(last))
+        cu.MemAlloc(100 * MIB)
+        print(last, [cu.DeviceTotalMem(device) // MIB for device in (0, 1, 2, 16, last)])
+
+    gpu = machine(cards=(1000, 2000), cuda_order=(1, 0), card_count=48)
+    assert gpu.run(body).strip() == "47 [2000, 1000, 2000, 2000, 2000]"
+    truth = gpu.sim.truth()
+    assert len({card.uuid for card in truth.cards}) == 48
+    peaks = {n: use.peak // MIB for n, use in enumerate(truth.processes[0].cards) if use.peak}
+    assert peaks == {1: 256, 47: 356}

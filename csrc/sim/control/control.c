@@ -40,7 +40,7 @@ SIM_EXPORT void sim_control_close(struct sim *sim)
 static void print_usage(FILE *out, struct sim *sim, const struct sim_record *record, int card,
                         struct sim_plan *plan)
 {
-    const struct sim_usage *usage = &record->usage[card];
+    const struct sim_usage *usage = sim_usage(sim, record, card);
     const struct sim_runner *runner = sim_find_runner(plan, record->serial);
     const struct sim_lane *lane = &sim->state->cards[card].lanes[record->slot];
     int64_t progress = runner ? runner->progress : usage->progress;
@@ -101,8 +101,8 @@ static void print_truth(FILE *out, struct sim *sim, struct sim_plan *plans)
         sim_uuid(card, false, bytes, uuid);
         PRINT("%s{\"uuid\":\"%s\",\"total\":%" PRId64 ",\"reserved\":%" PRId64 ",\"used\":%" PRId64
               ",\"busy_ns\":%" PRId64 "}",
-              card ? "," : "", uuid, machine->total[card], machine->reserved, sim_used(sim, card),
-              plans[card].busy);
+              card ? "," : "", uuid, sim_total(machine, card), machine->reserved,
+              sim_used(sim, card), plans[card].busy);
     }
     PRINT("],\"records\":[");
     for (uint64_t i = 0, printed = 0; i < SIM_RECORDS && i <= sim->state->serials; i++)
@@ -191,7 +191,7 @@ SIM_EXPORT uint64_t sim_control_hold(struct sim *sim, int card, int64_t bytes, i
                                       .creator = graphics ? serial_of(sim, pid) : 0,
                                       .type = graphics ? OBJECT_GRAPHICS : OBJECT_NEIGHBOUR,
                                       .pid = pid};
-    int64_t room = machine->total[card] - machine->reserved;
+    int64_t room = sim_total(machine, card) - machine->reserved;
     uint64_t id = sim_new_serial(sim);
     int fd = sim_reopen(sim);
     if (fd < 0)

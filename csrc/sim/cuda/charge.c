@@ -20,7 +20,7 @@ CUresult charge(int card, int kind, int64_t bytes)
         return CUDA_SUCCESS;
     if (!take(card, kind, bytes))
         return CUDA_ERROR_OUT_OF_MEMORY;
-    struct sim_usage *usage = &machine.self->usage[card];
+    struct sim_usage *usage = sim_usage(&machine, machine.self, card);
     SIM_ADD(usage->bytes[kind], bytes);
     int64_t total = 0;
     for (int each = 0; each < KIND_COUNT; each++)
@@ -33,7 +33,7 @@ void refund(int card, int kind, int64_t bytes)
 {
     if (!bytes || card == HOST || kind == UNCHARGED)
         return;
-    SIM_ADD(machine.self->usage[card].bytes[kind], -bytes);
+    SIM_ADD(sim_usage(&machine, machine.self, card)->bytes[kind], -bytes);
     sim_give(&machine, card, bytes);
 }
 
@@ -51,5 +51,5 @@ CUresult recharge(int card, int kind, int64_t *held, int64_t bytes)
 void count_import(int card, int64_t bytes)
 {
     if (card != HOST)
-        SIM_ADD(machine.self->usage[card].imported, bytes);
+        SIM_ADD(sim_usage(&machine, machine.self, card)->imported, bytes);
 }

@@ -53,7 +53,7 @@ CUresult start_context(CUcontext context)
     reset_fields(context);
     context->legacy = new_stream(context, 0, 0);
     context->active = true;
-    SIM_ADD(machine.self->usage[context->card].contexts, 1);
+    SIM_ADD(sim_usage(&machine, machine.self, context->card)->contexts, 1);
     return CUDA_SUCCESS;
 }
 
@@ -72,7 +72,7 @@ void stop_context(CUcontext context)
     for (size_t i = 0; i < COUNT(heaps); i++)
         heap_close(heaps[i]);
     refund_context(context);
-    SIM_ADD(machine.self->usage[context->card].contexts, -1);
+    SIM_ADD(sim_usage(&machine, machine.self, context->card)->contexts, -1);
 }
 
 CUresult check_context(CUcontext context)
@@ -213,7 +213,7 @@ static CUresult set_peer(CUcontext peer, bool enable)
 {
     if (!find_handle(peer, A_CONTEXT))
         return CUDA_ERROR_INVALID_CONTEXT;
-    unsigned bit = 1U << peer->card;
+    uint64_t bit = UINT64_C(1) << peer->card;
     if (peer->card == current()->card)
         return CUDA_ERROR_PEER_ACCESS_UNSUPPORTED;
     if (enable == !!(current()->peers & bit))

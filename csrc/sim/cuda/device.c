@@ -30,7 +30,8 @@ static int card_in_order(long index)
     if (index >= machine.state->machine.cards)
         return -1;
     bool by_bus = order && strcmp(order, "PCI_BUS_ID") == 0;
-    return (int)(by_bus ? index : machine.state->machine.cuda_order[index]);
+    return (int)(by_bus || index >= SIM_FIRST_CARDS ? index
+                                                    : machine.state->machine.cuda_order[index]);
 }
 
 /* The first entry that names no card ends the list; one named twice spoils it. */
@@ -90,7 +91,7 @@ CUresult card_at(const CUmemLocation *location, int *card)
 
 int64_t usable_bytes(int card)
 {
-    return machine.state->machine.total[card] - machine.state->machine.reserved;
+    return sim_total(&machine.state->machine, card) - machine.state->machine.reserved;
 }
 
 static CUresult exists(CUdevice device)

@@ -59,7 +59,8 @@ struct CUctx_st {
     CUcontext base; /* itself or, for a green context, the primary one */
     CUgreenCtx green;
     int card, references;
-    unsigned flags, peers;
+    unsigned flags;
+    uint64_t peers;
     bool active, primary;
     uint64_t id, last_callback;
     struct link objects, thread_streams;

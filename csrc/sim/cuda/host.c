@@ -96,7 +96,7 @@ static CUresult get_flags(unsigned *out, void *memory)
 {
     const struct allocation *allocation = find_pinned(memory);
     REQUIRE(allocation);
-    return PUT(out, allocation->flags);
+    return PUT(out, (unsigned)allocation->flags);
 }
 
 API(cuMemAllocHost, 2000, CONTEXT | UNSAFE, (void **out, unsigned size),

@@ -85,8 +85,8 @@ static CUresult set_access(CUdeviceptr base, size_t size, const CUmemAccessDesc 
         TRY(card_at(&access->location, &card));
         for (size_t done = 0; done < size;) {
             struct allocation *mapping = mapping_at(base + done);
-            mapping->flags &= ~(1U << (card + 1));
-            mapping->flags |= (unsigned)(access->flags != 0) << (card + 1);
+            mapping->flags &= ~(UINT64_C(1) << (card + 1));
+            mapping->flags |= (uint64_t)(access->flags != 0) << (card + 1);
             done += mapping->size;
         }
     }

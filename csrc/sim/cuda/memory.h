@@ -92,7 +92,8 @@ struct allocation {
     size_t size;
     enum origin origin;
     int card;
-    unsigned flags, opens;
+    uint64_t flags;
+    unsigned opens;
     bool freed; /* by cuMemFreeAsync, and waiting for a synchronize */
     uint64_t id;
     CUcontext context;

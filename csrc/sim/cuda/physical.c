@@ -28,7 +28,7 @@ static void drop_if_unused(struct physical *physical)
     else if (!physical->sharing)
         refund(physical->card, KIND_VMM, size);
     else if (physical->card != HOST) /* the card's bytes are now the shared object's */
-        SIM_ADD(machine.self->usage[physical->card].bytes[KIND_VMM], -size);
+        SIM_ADD(sim_usage(&machine, machine.self, physical->card)->bytes[KIND_VMM], -size);
     if (physical->sharing)
         leave_sharing(physical->sharing);
     drop_bindings(&physical->bindings, 0, UINT64_MAX);

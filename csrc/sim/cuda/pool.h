@@ -15,7 +15,7 @@ struct CUmemPoolHandle_st {
     int card, kind;
     bool is_default, destroyed, imported;
     int reuse[3];
-    unsigned peers;
+    uint64_t peers;
     uint64_t threshold;
     int64_t reserved, used, reserved_high, used_high;
     int64_t busy_chunks, *shared_chunks;

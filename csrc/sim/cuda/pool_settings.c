@@ -128,8 +128,8 @@ static CUresult set_access(CUmemoryPool pool, const CUmemAccessDesc *list, size_
     for (size_t i = 0; i < count; i++) {
         int card;
         TRY(card_at(&list[i].location, &card));
-        pool->peers &= ~(1U << (card + 1));
-        pool->peers |= (unsigned)(list[i].flags != 0) << (card + 1);
+        pool->peers &= ~(UINT64_C(1) << (card + 1));
+        pool->peers |= (uint64_t)(list[i].flags != 0) << (card + 1);
     }
     return CUDA_SUCCESS;
 }

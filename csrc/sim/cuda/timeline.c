@@ -23,7 +23,8 @@ static void take_over(struct sim_lane *lane, int card)
 {
     struct sim_record *previous = sim_record(&machine, lane->owner);
     if (previous)
-        previous->usage[card].dropped = sim_unfinished(lane, previous->usage[card].progress);
+        sim_usage(&machine, previous, card)->dropped =
+            sim_unfinished(lane, sim_usage(&machine, previous, card)->progress);
     lane->launches = 0;
     lane->owner = machine.self->serial;
 }
@@ -230,7 +231,7 @@ CUresult enqueue(CUstream stream, const struct job *job)
         take_over(lane, card);
     lane->recent[lane->launches % SIM_RING] = (struct sim_launch){end, job->kernels};
     SIM_ADD(lane->launches, 1);
-    SIM_ADD(machine.self->usage[card].launched, job->kernels);
+    SIM_ADD(sim_usage(&machine, machine.self, card)->launched, job->kernels);
     return CUDA_SUCCESS;
 }
 

@@ -163,7 +163,7 @@ static nvmlReturn_t memory_v2(nvmlDevice_t device, nvmlMemory_v2_t *out)
         return NVML_ERROR_NOT_SUPPORTED;
     if (is_mig_parent(device))
         return NVML_ERROR_NO_PERMISSION;
-    int64_t total = machine.state->machine.total[device->card];
+    int64_t total = sim_total(&machine.state->machine, device->card);
     int64_t reserved = machine.state->machine.reserved;
     int64_t used = sim_min(sim_used(&machine, device->card), total - reserved);
     *out = (nvmlMemory_v2_t){nvmlMemory_v2, total, reserved, total - reserved - used, used};

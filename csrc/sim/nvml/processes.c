@@ -39,7 +39,7 @@ static void add(struct list *list, unsigned int pid, int64_t bytes)
 static void add_process(struct list *list, const struct sim_record *record, int card,
                         enum list_type type)
 {
-    const struct sim_usage *usage = &record->usage[card];
+    const struct sim_usage *usage = sim_usage(&machine, record, card);
     int64_t outside = sim_outside_graphics(&machine, card, record->serial);
     int64_t bytes = machine.settings.nvml_counts_imported ? usage->imported : 0;
     for (int kind = 0; kind < KIND_COUNT; kind++)
