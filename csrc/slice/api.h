@@ -6,6 +6,7 @@
 #include <stdint.h>
 
 #define HS_CARDS 16
+#define HS_INDICES 64
 #define HS_SLOTS 1024
 #define HS_DEPTH 4
 #define HS_FAILURES 16
@@ -47,11 +48,13 @@ struct hs_config {
     char cache[HS_PATH];
     enum hs_origin origin;
     bool kai_unusable; /* KAI's folder cannot be made, so the default file stands in */
-    struct hs_stated memory[HS_CARDS];
-    struct hs_stated cores[HS_CARDS];
+    /* By _N. The last entry is the plain variable's, and serves every higher index. */
+    struct hs_stated memory[HS_INDICES + 1];
+    struct hs_stated cores[HS_INDICES + 1];
     char devices[HS_CARDS][HS_UUID]; /* the UUID that each _N names, if known */
     int device_count;
     bool exclusive; /* cards that are not listed are refused */
+    bool by_plugin; /* that list is NVIDIA_VISIBLE_DEVICES, not HAMIPY_DEVICES */
     enum hs_policy policy;
     int priority; /* or HS_UNSTATED */
     int kernel_interval;
@@ -71,6 +74,9 @@ int hs_config_load(char **environment, const char *root, struct hs_chain *chain,
                    struct hs_error *error);
 /* False for a process that nothing places in a slice: no limit, and the default cache file. */
 bool hs_config_names_slice(const struct hs_config *config);
+/* Which entry of `memory` and `cores` is for the card with this UUID and NVML index, or -1 if the
+ * slice was not given that card. */
+int hs_config_position(const struct hs_config *config, const char *uuid, int number);
 /* Create the cache file and enter the limits of these cards, given in NVML's order. */
 int hs_prepare(const struct hs_config *config, char **uuids, int count, struct hs_error *error);
 

@@ -4,12 +4,15 @@
 #include <dirent.h>
 #include <errno.h>
 #include <stdio.h>
+#include <stdlib.h>
+#include <strings.h>
 #include <unistd.h>
 
 #define DEFAULT_CACHE "/tmp/cudevshr.cache"
 #define DEFAULT_MOUNT "/usr/local/vgpu"
+#define WHOLE_UUID 40
 
-enum rank { OPERATOR, OVERRIDE, OWN, INIT, RANKS };
+enum rank { OPERATOR, OVERRIDE, OWN, INIT, NOTE, RANKS };
 
 /* Sources from the strongest down; NULL for one that does not apply. */
 struct ranking {
@@ -53,16 +56,17 @@ static int parse_limit(const struct source *source, int variable, int64_t *value
 }
 
 static int resolve_limits(const struct ranking *ranking, enum variable plain,
-                          struct hs_stated limits[HS_CARDS], struct hs_error *error)
+                          struct hs_stated *limits, struct hs_error *error)
 {
-    for (int n = 0; n < HS_CARDS; n++) {
+    for (int n = 0; n <= HS_INDICES; n++) {
         limits[n] = (struct hs_stated){HS_UNSTATED, false};
         for (int rank = 0; rank < RANKS && limits[n].value == HS_UNSTATED; rank++) {
             int64_t all = HS_UNSTATED;
             int64_t one = HS_UNSTATED;
             const struct source *source = ranking->source[rank];
-            if (source && (parse_limit(source, (int)plain, &all, error) ||
-                           parse_limit(source, (int)plain + 1 + n, &one, error)))
+            if (source &&
+                (parse_limit(source, (int)plain, &all, error) ||
+                 (n < HS_INDICES && parse_limit(source, (int)plain + 1 + n, &one, error))))
                 return -1;
             limits[n].value = one > 0 || all == HS_UNSTATED ? one : all;
             limits[n].operators = rank == OPERATOR && limits[n].value != HS_UNSTATED;
@@ -71,11 +75,11 @@ static int resolve_limits(const struct ranking *ranking, enum variable plain,
     return 0;
 }
 
-/* True if `list` is nothing but UUIDs, bare or as CDI names. */
-static bool resolve_devices(struct text list, struct hs_config *config)
+/* Gives the length of `list`, or 0 unless it is nothing but UUIDs, bare or as CDI names. */
+static int resolve_devices(struct text list, struct hs_config *config)
 {
     int count = 0;
-    while (list.at && list.at < list.end && count < HS_CARDS) {
+    while (list.at && list.at < list.end) {
         const char *comma = memchr(list.at, ',', text_length(list));
         struct text entry = text_trim((struct text){list.at, comma ? comma : list.end});
         list.at = comma ? comma + 1 : list.end;
@@ -83,11 +87,21 @@ static bool resolve_devices(struct text list, struct hs_config *config)
         entry.at = equals ? equals + 1 : entry.at;
         struct text rest = entry;
         if (!text_take(&rest, "gpu-") && !text_take(&rest, "mig-"))
-            return false;
-        snprintf(config->devices[count++], HS_UUID, "%.*s", (int)text_length(entry), entry.at);
+            return 0;
+        if (count++ < HS_CARDS)
+            snprintf(config->devices[count - 1], HS_UUID, "%.*s", (int)text_length(entry),
+                     entry.at);
     }
-    config->device_count = count;
-    return count > 0;
+    config->device_count = count <= HS_CARDS ? count : 0;
+    return count;
+}
+
+static int too_many(enum variable variable, int count, struct hs_error *error)
+{
+    char name[64];
+    variable_name((int)variable, name, sizeof name);
+    return hs_fail(error, "%s lists %d cards, and a slice can have at most %d: ask for fewer", name,
+                   count, HS_CARDS);
 }
 
 static bool can_be_made(const char *file)
@@ -220,50 +234,125 @@ static int resolve(const struct ranking *ranking, const char *root, struct hs_co
     struct text devices = lookup(ranking, VAR_DEVICES);
     struct text rest = devices;
     config->exclusive = devices.at != NULL;
-    if (!devices.at)
-        resolve_devices(lookup(ranking, VAR_VISIBLE), config);
-    else if (!resolve_devices(devices, config) && !text_take(&rest, "none"))
+    int count = resolve_devices(devices.at ? devices : lookup(ranking, VAR_VISIBLE), config);
+    if (devices.at && count > HS_CARDS)
+        return too_many(VAR_DEVICES, count, error);
+    if (devices.at && !count && !text_take(&rest, "none"))
         return hs_fail(error, "HAMIPY_DEVICES must be \"none\", or GPU UUIDs joined by commas");
-    if (resolve_accounting(ranking, config, error) ||
-        resolve_limits(ranking, VAR_MEMORY, config->memory, error) ||
+    if (resolve_limits(ranking, VAR_MEMORY, config->memory, error) ||
         resolve_limits(ranking, VAR_CORES, config->cores, error))
         return -1;
     return resolve_cache(ranking, root, config, error);
 }
 
-/* Pid 1 speaks for a process unless that process names another cache file. */
-static bool same_slice(const struct source *own, const struct source *init)
+static bool has_limit(const struct hs_config *config)
 {
-    struct text ours = lookup(&(struct ranking){{own}}, VAR_CACHE);
-    struct text theirs = lookup(&(struct ranking){{init}}, VAR_CACHE);
-    return !ours.at || (theirs.at && text_length(ours) == text_length(theirs) &&
-                        memcmp(ours.at, theirs.at, text_length(ours)) == 0);
+    for (int n = 0; n <= HS_INDICES; n++)
+        if (config->memory[n].value > 0 || config->cores[n].value > 0)
+            return true;
+    return false;
+}
+
+static void spread_first(struct hs_stated *limits)
+{
+    for (int n = 1; n <= HS_INDICES; n++)
+        if (limits[n].value == HS_UNSTATED)
+            limits[n] = limits[0];
+}
+
+/* A privileged pod sees every card of its node, and the plugin states limits only for those that it
+ * gave. The others are refused if the plugin names its cards by UUID. If it does not, any card
+ * could be the pod's, so each gets the limits of the first. */
+static int resolve_grant(const struct ranking *ranking, struct hs_config *config,
+                         struct hs_error *error)
+{
+    if (config->exclusive || !has_limit(config))
+        return 0;
+    int count = resolve_devices(lookup(ranking, VAR_VISIBLE), config);
+    if (count > HS_CARDS)
+        return too_many(VAR_VISIBLE, count, error);
+    config->by_plugin = count > 0;
+    for (int n = 0; n < count; n++)
+        config->by_plugin &= strlen(config->devices[n]) == WHOLE_UUID;
+    config->exclusive = config->by_plugin;
+    if (!config->by_plugin && strstr(config->cache, "/vgpu/")) {
+        spread_first(config->memory);
+        spread_first(config->cores);
+    }
+    return 0;
+}
+
+/* Pid 1 and the pod's note speak for a process unless that process names another cache file. */
+static void rank_if_same_slice(struct ranking *ranking, enum rank rank, const struct source *source)
+{
+    struct ranking above = {{ranking->source[OWN], ranking->source[INIT]}};
+    struct text ours = lookup(&above, VAR_CACHE);
+    struct text theirs = lookup(&(struct ranking){{source}}, VAR_CACHE);
+    if (!ours.at || (theirs.at && text_length(ours) == text_length(theirs) &&
+                     memcmp(ours.at, theirs.at, text_length(ours)) == 0))
+        ranking->source[rank] = source;
+}
+
+/* Whether anything says what this container's limits are, even that it has none. */
+static bool is_informed(const struct ranking *ranking)
+{
+    for (int rank = 0; rank < RANKS; rank++) {
+        const struct source *source = ranking->source[rank];
+        /* The container's own environment would have had the limits beside its list of cards. */
+        if (source && (source_sets_any(source, VAR_MEMORY, VAR_CACHE) ||
+                       (rank >= INIT && source->values[VAR_VISIBLE].at)))
+            return true;
+    }
+    return false;
+}
+
+static int resolve_pod(const struct ranking *ranking, const char *root, struct hs_config *config,
+                       struct hs_error *error)
+{
+    if (resolve(ranking, root, config, error) || resolve_accounting(ranking, config, error) ||
+        resolve_grant(ranking, config, error))
+        return -1;
+    if (hs_config_names_slice(config) || is_informed(ranking) || !pod_is_injected(root))
+        return 0;
+    return hs_fail(
+        error, "this process has lost its container's CUDA_DEVICE_* variables, and cannot learn "
+               "its GPU limits: pass the variables on (sudo -E, or SetEnv in sshd_config), or "
+               "state the limits in " OPERATOR_FILE " (CUDA_DEVICE_MEMORY_LIMIT=0 for none)");
 }
 
 static int resolve_container(const struct source *own, const char *root, struct hs_config *config,
                              struct hs_error *error)
 {
-    struct source operators;
-    struct source override;
-    struct source init;
-    source_from_override(&override, root);
-    source_from_init(&init, root);
-    int result = source_from_operator(&operators, root, error);
-    struct ranking ranking = {{&operators, &override, own, same_slice(own, &init) ? &init : NULL}};
+    struct source *sources = calloc(RANKS, sizeof *sources); /* too large for a small stack */
+    if (!sources)
+        return hs_fail(error, "out of host memory");
+    source_from_override(&sources[OVERRIDE], root);
+    source_from_init(&sources[INIT], root);
+    source_from_note(&sources[NOTE], root);
+    struct ranking ranking = {{&sources[OPERATOR], &sources[OVERRIDE], own}};
+    rank_if_same_slice(&ranking, INIT, &sources[INIT]);
+    rank_if_same_slice(&ranking, NOTE, &sources[NOTE]);
+    int result = source_from_operator(&sources[OPERATOR], root, error);
     if (result == 0)
-        result = resolve(&ranking, root, config, error);
-    source_free(&operators);
-    source_free(&override);
-    source_free(&init);
+        result = resolve_pod(&ranking, root, config, error);
+    for (int rank = 0; rank < RANKS; rank++)
+        source_free(&sources[rank]);
+    free(sources);
     return result;
 }
 
 bool hs_config_names_slice(const struct hs_config *config)
 {
-    bool named = config->origin != HS_FROM_DEFAULT || config->exclusive;
-    for (int n = 0; n < HS_CARDS; n++)
-        named |= config->memory[n].value > 0 || config->cores[n].value > 0;
-    return named;
+    return config->origin != HS_FROM_DEFAULT || config->exclusive || has_limit(config);
+}
+
+int hs_config_position(const struct hs_config *config, const char *uuid, int number)
+{
+    /* "GPU-" or "MIG-" may not match. */
+    for (int n = 0; n < config->device_count && strlen(uuid) >= 4; n++)
+        if (strcasecmp(config->devices[n] + 4, uuid + 4) == 0)
+            return n;
+    return config->exclusive ? -1 : (int)min64((unsigned)number, HS_INDICES);
 }
 
 /* `hamipy run` raises HAMIPY_DEPTH, and saves the variables that it replaces under the prefix
@@ -274,6 +363,8 @@ int hs_config_load(char **environment, const char *root, struct hs_chain *chain,
     struct source own;
     source_from_environment(&own, environment, "");
     int depth = lookup_number(&(struct ranking){{&own}}, VAR_DEPTH, 0);
+    struct text path = own.values[VAR_MEMORY_PATH];
+    struct text graphics = own.values[VAR_GRAPHICS];
     chain->depth = 0;
     if (depth >= HS_DEPTH)
         return hs_fail(error, "HAMIPY_DEPTH=%d: `hamipy run` nests at most %d deep", depth,
@@ -284,13 +375,19 @@ int hs_config_load(char **environment, const char *root, struct hs_chain *chain,
             char prefix[32];
             snprintf(prefix, sizeof prefix, "HAMIPY_OUTER%d_", level);
             source_from_environment(&own, environment, prefix);
+            own.values[VAR_MEMORY_PATH] = path;
+            own.values[VAR_GRAPHICS] = graphics;
         }
         if (level ? resolve(&(struct ranking){{[OWN] = &own}}, root, config, error)
                   : resolve_container(&own, root, config, error))
             return -1;
         bool counts = level == depth || hs_config_names_slice(config);
-        for (int inner = 0; inner < chain->depth; inner++)
+        for (int inner = 0; inner < chain->depth; inner++) {
             counts &= strcmp(chain->level[inner].cache, config->cache) != 0;
+            /* A process has one way of counting for all its slices, and level 0 decides it. */
+            chain->level[inner].memory_path = config->memory_path;
+            chain->level[inner].refuse_graphics = config->refuse_graphics;
+        }
         chain->depth += counts;
     }
     return 0;

@@ -1,5 +1,5 @@
 /* Reading a process's settings: their grammar (parse.c), the places that they come from
- * (source.c), and which place wins (config.c). */
+ * (source.c, pod.c), and which place wins (config.c). */
 #pragma once
 #include <string.h>
 
@@ -29,9 +29,9 @@ int parse_size(const char *name, struct text text, int64_t *bytes, struct hs_err
 int parse_cores(const char *name, struct text text, int64_t *percent, struct hs_error *error);
 
 enum variable {
-    VAR_MEMORY, /* followed by its HS_CARDS numbered forms */
-    VAR_CORES = VAR_MEMORY + 1 + HS_CARDS,
-    VAR_CACHE = VAR_CORES + 1 + HS_CARDS,
+    VAR_MEMORY, /* followed by its HS_INDICES numbered forms */
+    VAR_CORES = VAR_MEMORY + 1 + HS_INDICES,
+    VAR_CACHE = VAR_CORES + 1 + HS_INDICES,
     VAR_POD,
     VAR_CONTAINER,
     VAR_MOUNT,
@@ -65,4 +65,15 @@ void source_from_init(struct source *source, const char *root);
 void source_from_override(struct source *source, const char *root);
 int source_from_operator(struct source *source, const char *root, struct hs_error *error);
 int source_parse_operator(struct source *source, struct text content, struct hs_error *error);
+/* Take the NAME=VALUE entries of known variables, and skip the rest. */
+void source_enter_all(struct source *source, struct text content, char separator);
+bool source_sets_any(const struct source *source, enum variable first, enum variable last);
 void source_free(struct source *source);
+bool file_mentions(const char *root, const char *file, const char *one, const char *other);
+
+/* Leave the container's variables where its other processes can read them, unless that is done
+ * already or this process cannot speak for a container. It never fails, and keeps errno. */
+void pod_publish(char **environment);
+void source_from_note(struct source *source, const char *root);
+/* Whether a device plugin, or `hamipy docker-args`, has mounted the library in this container. */
+bool pod_is_injected(const char *root);

@@ -38,16 +38,18 @@ void variable_name(int variable, char *name, size_t size)
 
 static int find_variable(struct text name)
 {
-    for (int i = 0; i < VARIABLES; i++) {
-        size_t length = names[i] ? strlen(names[i]) : 0;
-        if (!length || text_length(name) < length || memcmp(name.at, names[i], length) != 0)
+    for (int i = 0; i < VARIABLES && name.at < name.end; i += i < VAR_CACHE ? 1 + HS_INDICES : 1) {
+        if (names[i][0] != *name.at) /* every process of a pod scans its environment as it starts */
+            continue;
+        size_t length = strlen(names[i]);
+        if (text_length(name) < length || memcmp(name.at, names[i], length) != 0)
             continue;
         struct text rest = {name.at + length, name.end};
         int64_t number;
         if (rest.at == rest.end)
             return i;
         if (i < VAR_CACHE && text_take(&rest, "_") && text_take_number(&rest, &number) &&
-            rest.at == rest.end && number < HS_CARDS)
+            rest.at == rest.end && number < HS_INDICES)
             return i + 1 + (int)number;
     }
     return -1;
@@ -108,13 +110,37 @@ static struct text next_entry(struct text *content, char separator)
     return entry;
 }
 
+void source_enter_all(struct source *source, struct text content, char separator)
+{
+    while (content.at < content.end)
+        enter(source, next_entry(&content, separator));
+}
+
+bool source_sets_any(const struct source *source, enum variable first, enum variable last)
+{
+    for (int variable = (int)first; variable <= (int)last; variable++)
+        if (source->values[variable].at)
+            return true;
+    return false;
+}
+
+bool file_mentions(const char *root, const char *file, const char *one, const char *other)
+{
+    struct source holder = {0};
+    struct text content = {0};
+    bool found = load(&holder, root, file, ENVIRONMENT_MAX, &content) == 0 && content.at &&
+                 (memmem(content.at, text_length(content), one, strlen(one)) ||
+                  memmem(content.at, text_length(content), other, strlen(other)));
+    source_free(&holder);
+    return found;
+}
+
 static void load_leniently(struct source *source, const char *root, const char *file,
                            char separator)
 {
     struct text content = {0};
     if (load(source, root, file, ENVIRONMENT_MAX, &content) == 0)
-        while (content.at < content.end)
-            enter(source, next_entry(&content, separator));
+        source_enter_all(source, content, separator);
 }
 
 void source_from_init(struct source *source, const char *root)

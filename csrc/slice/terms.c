@@ -1,6 +1,5 @@
 /* The slice's cards and the limits on each. */
 #include <string.h>
-#include <strings.h>
 
 #include "slice/slice.h"
 
@@ -31,8 +30,8 @@ int terms_find_card(struct cache *cache, const char *uuid, int number, struct hs
     int entry = claim_entry(cache, key_of(uuid), number);
     if (entry < 0)
         return hs_fail(error,
-                       "the cache file already names %d other cards, so %s does not fit: delete "
-                       "the file if it is damaged or comes from another machine",
+                       "a slice can use at most %d cards, so %s does not fit: keep to the cards "
+                       "that the cache file names, or delete it while no process uses it",
                        HS_CARDS, uuid);
     char padded[HS_UUID];
     hs_copy_text(padded, uuid, HS_UUID);
@@ -73,13 +72,21 @@ static void state_term(struct slice *slice, struct term *term, struct hs_stated 
         STORE(term->ceiling, 0);
 }
 
-/* Which _N is this card's, or -1 if the list of devices leaves it out. */
-static int listed_position(const struct hs_config *config, const char *uuid)
+enum { GIVEN, DENIED, DENIED_BY_PLUGIN };
+
+static void state_denial(struct slice *slice, struct card_state *state, bool listed, bool may_raise)
 {
-    for (int n = 0; n < config->device_count; n++) /* "GPU-" or "MIG-" may not match */
-        if (strcasecmp(config->devices[n] + 4, uuid + 4) == 0)
-            return n;
-    return -1;
+    uint64_t old = LOAD(state->denied);
+    if (slice->config.by_plugin) {
+        /* A program may narrow NVIDIA_VISIBLE_DEVICES for a child. That must not take a card from
+         * the pod's other processes, so a card for which any of them has stated a limit stays. */
+        bool given = listed || LOAD(state->memory.stated) >> TERM_SHIFT ||
+                     LOAD(state->cores.stated) >> TERM_SHIFT;
+        if (old != DENIED || (may_raise && !slice_has_members(slice)))
+            STORE(state->denied, given ? GIVEN : DENIED_BY_PLUGIN);
+    } else if (may_raise && (!listed || (old && !slice_has_members(slice)))) {
+        STORE(state->denied, listed ? GIVEN : DENIED);
+    }
 }
 
 void terms_state(struct slice *slice, int card, int number, bool may_raise)
@@ -89,14 +96,11 @@ void terms_state(struct slice *slice, int card, int number, bool may_raise)
     struct card_state *state = &slice->cache->ours.cards[card];
     char uuid[HS_UUID];
     hs_copy_text(uuid, head->uuids[card], HS_UUID);
-    int position = listed_position(config, uuid);
-    bool denied = config->exclusive && position < 0;
-    if (config->exclusive && may_raise && denied != (LOAD(state->denied) != 0) &&
-        (denied || !slice_has_members(slice)))
-        STORE(state->denied, denied);
-    if (denied)
+    int n = hs_config_position(config, uuid, number);
+    if (config->exclusive)
+        state_denial(slice, state, n >= 0, may_raise);
+    if (n < 0)
         return;
-    int n = position < 0 ? number : position;
     struct hs_stated cores = config->cores[n];
     cores.value = cores.value == 100 ? 0 : cores.value;
     state_term(slice, &state->memory, config->memory[n], may_raise);

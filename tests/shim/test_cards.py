@@ -114,3 +114,88 @@ def test_sixteen_cards(lab):
 def test_with_no_card_visible_the_driver_answers(lab):
     no_device = 100
     assert lab.pod("1g", CUDA_VISIBLE_DEVICES="").process().call("cuInit", 0) == no_device
+
+
+@pytest.mark.parametrize("limit", ["CUDA_DEVICE_MEMORY_LIMIT_0", "CUDA_DEVICE_MEMORY_LIMIT"])
+@pytest.mark.parametrize("form", ["{}", "k8s.device-plugin.nvidia.com/gpu={}"])
+def test_a_privileged_pod_is_refused_the_cards_that_it_was_not_given(lab, uuids, limit, form):
+    pod = lab.pod(**{limit: "1g"}, NVIDIA_VISIBLE_DEVICES=form.format(uuids[1]))
+    worker = pod.worker(device=1, CUDA_DEVICE_ORDER="PCI_BUS_ID")
+    assert_room(worker, GIB - CONTEXT)
+    for other in (0, 2, 3):
+        with pytest.raises(OutOfMemory):
+            worker.use_device(other)
+        assert (pod.held(other), pod.read().failures[-1].cause) == (0, "denied")
+
+
+@pytest.mark.parametrize("listed", ["void", "2", "/var/run/nvidia-container-devices", None])
+def test_if_the_plugin_names_no_uuid_every_card_has_the_first_ones_limit(lab, uuids, listed):
+    cache = {"CUDA_DEVICE_MEMORY_SHARED_CACHE": lab.folder / "vgpu/1234.cache"}
+    pod = lab.pod(**numbered([GIB]), **cache, CUDA_DEVICE_SM_LIMIT_0=30)
+    worker = pod.worker(NVIDIA_VISIBLE_DEVICES=listed)
+    assert [total(worker, ordinal) for ordinal in range(4)] == [GIB] * 4
+    assert [card.cores for card in pod.read().cards] == [30] * 4
+
+
+def test_a_list_of_cards_with_no_limit_refuses_nothing(lab, uuids):
+    assert total(lab.pod(NVIDIA_VISIBLE_DEVICES=uuids[1]).worker(device=3), 3) == 8 * GIB
+
+
+def test_children_with_shorter_lists_take_no_card_from_each_other(lab, uuids):
+    pod = lab.pod("1g", CUDA_DEVICE_ORDER="PCI_BUS_ID")
+    workers = [pod.worker(device=n, NVIDIA_VISIBLE_DEVICES=uuids[n]) for n in (0, 1)]
+    for worker in workers:
+        assert_room(worker, GIB - CONTEXT)
+
+
+@pytest.fixture
+def many(lab):
+    return [card.uuid for card in lab.machine(card_count=40).truth().cards]
+
+
+def visible(indices):
+    return {"CUDA_VISIBLE_DEVICES": ",".join(map(str, indices))}
+
+
+@pytest.mark.parametrize("indices", [[19], [35, 3, 19], range(24, 40)], ids=str)
+def test_any_sixteen_cards_of_a_large_machine(lab, many, indices):
+    limits = {n: GIB + 2 * MIB * n for n in indices if n != 19}
+    numbers = {f"CUDA_DEVICE_MEMORY_LIMIT_{n}": limit for n, limit in limits.items()}
+    pod = lab.pod("2g", **numbers, **visible(indices))
+    worker = pod.process()
+    for ordinal, n in enumerate(indices):
+        assert_room(worker.use_device(ordinal), limits.get(n, 2 * GIB) - CONTEXT)
+        assert nvml_memory(worker, n)[0] == limits.get(n, 2 * GIB)
+    assert {card.uuid for card in pod.read().cards} == {many[n] for n in indices}
+
+
+def test_the_plugins_list_may_name_any_cards_of_a_large_machine(lab, many):
+    pod = lab.pod(**numbered(SIZES[:2]), NVIDIA_VISIBLE_DEVICES=f"{many[33]},{many[17]}")
+    worker = pod.worker(**visible([17, 33, 1]))
+    assert [total(worker, 0), total(worker, 1)] == [2 * GIB, GIB]
+    with pytest.raises(OutOfMemory):
+        worker.use_device(2)
+
+
+def test_a_look_at_every_card_of_a_large_machine_uses_up_no_entry(lab, many):
+    pod = lab.pod("1g")
+    viewer = pod.process()
+    assert [nvml_memory(viewer, n)[0] for n in range(40)] == [GIB] * 40
+    assert_room(pod.worker(**visible([39])), GIB - CONTEXT)
+
+
+def test_more_than_sixteen_cards_at_once_are_refused_in_one_line(lab, many):
+    worker = lab.pod("1g").process()
+    assert worker.call("cuInit", 0) != 0
+    (line,) = worker.output().splitlines()
+    assert "16" in line
+    assert "CUDA_VISIBLE_DEVICES" in line
+
+
+def test_a_seventeenth_card_in_one_slice_is_refused_in_one_line(lab, many):
+    pod = lab.pod("1g")
+    pod.worker(**visible(range(20, 36)))
+    worker = pod.process(**visible([2]))
+    assert worker.call("cuInit", 0) != 0
+    (line,) = worker.output().splitlines()
+    assert "at most 16" in line

@@ -1,10 +1,13 @@
 """In a container of its own: /etc/ld.so.preload, the injectors, and lost environments."""
 
+import os
+import shutil
+
 import pytest
 
 from hamipy.slice import read_cache
-from tests.support import GIB, MIB, hami
-from tests.support.container import Container
+from tests.support import GIB, MIB, U64, hami
+from tests.support.container import INSTALLED, Container
 from tests.support.cuda import (
     CONTEXT,
     allocate,
@@ -163,3 +166,149 @@ def test_nvml_lists_container_pids(lab, regime):
     assert listed.keys() == {worker.inner_pid for worker in workers}
     if regime != "mixed":  # there NVML gives no bytes, and a context is charged by estimate
         assert set(listed.values()) == {CONTEXT}
+
+
+class Mounted(Container):
+    """The preload file is a mount, as every injector makes it."""
+
+    def __init__(self, lab):
+        super().__init__(lab)
+        self.path("/usr/local/vgpu").chmod(0o777)
+        self.read_only = []
+
+    def _mounts(self, volumes):
+        yield from super()._mounts(volumes)
+        for inside in ("/etc/ld.so.preload", *self.read_only):
+            yield ["mount", "--bind", "-o", "ro", self.path(inside), self.path(inside)]
+
+    def start_unseen(self, **variables):
+        """Start with a pid 1 that does not load the library, like a static program."""
+        self.write("/etc/ld.so.preload", "")
+        self.start(**variables).write("/etc/ld.so.preload", INSTALLED)
+        return self
+
+
+def notes(container):
+    return list(container.root.rglob(".hamipy-pod-*"))
+
+
+def overwrite_environment(worker):
+    """As setproctitle does."""
+    table = worker.peek(worker.address("environ"))
+    while entry := worker.peek(table):
+        worker.call("memset", entry, 0, worker.call("strlen", entry), result=U64)
+        table += 8
+
+
+@pytest.mark.parametrize("injector", INJECTORS)
+def test_another_users_login_that_comes_first_gets_the_pods_limit(lab, injector):
+    cache, variables = INJECTORS[injector]
+    container = Mounted(lab).start(**variables, **({} if injector == "kai" else {CACHE: cache}))
+    assert container.caches() == set()
+    assert_room(container.worker(uid=1000), GIB - CONTEXT)
+    assert container.caches() == {cache}
+    assert {path.name for path in container.path(cache).parent.iterdir()} <= {
+        "libvgpu.so",
+        os.path.basename(cache),
+    }
+
+
+@pytest.mark.parametrize("kind", [Container, Mounted])
+def test_pid_1_may_overwrite_its_environment(lab, kind):
+    container = kind(lab).start(**{LIMIT: "1g", CACHE: FILE})
+    overwrite_environment(container.init)
+    assert LIMIT not in container.init.process.environ()
+    assert_room(container.worker(), GIB - CONTEXT)
+
+
+def test_pid_1_may_drop_its_environment(container):
+    container.start(**{LIMIT: "1g"})
+    container.init = container.init.exec(container.environment())
+    assert_room(container.worker(), GIB - CONTEXT)
+
+
+def test_pid_1_may_be_another_containers(lab):
+    """With shareProcessNamespace or hostPID, the first process that has the limits leaves them."""
+    container = Mounted(lab).start_unseen()
+    container.process(uid=2000, **{LIMIT: "1g", CACHE: FILE}).exit()
+    container.process(**{LIMIT: "4g", CACHE: FILE}).exit()
+    assert_room(container.worker(uid=1000), GIB - CONTEXT)
+
+
+def test_with_a_read_only_root_the_limits_are_left_in_shared_memory(lab):
+    container = Mounted(lab)
+    container.path("/dev/shm").mkdir(parents=True)
+    container.read_only.append("/tmp")
+    container.start(**{LIMIT: "1g", CACHE: FILE})
+    assert [note.parent for note in notes(container)] == [container.path("/dev/shm")]
+    assert_room(container.worker(uid=1000), GIB - CONTEXT)
+
+
+@pytest.mark.parametrize(("second", "room"), [({LIMIT: "2g"}, 2 * GIB), ({}, 8 * GIB)])
+def test_after_a_restart_a_login_gets_the_new_limits(container, second, room):
+    container.start(**{LIMIT: "1g"})
+    assert_room(container.start(**second).worker(uid=1000), room - CONTEXT)
+
+
+def test_containers_that_share_their_tmp_keep_their_own_limits(lab):
+    (shared := lab.new_path("tmp")).mkdir()
+    containers = [
+        Mounted(lab).start({"/tmp": shared}, **{LIMIT: limit, CACHE: FILE})
+        for limit in ("1g", "2g")
+    ]
+    assert [total(one.worker(uid=1000)) for one in containers] == [GIB, 2 * GIB]
+
+
+def test_only_the_librarys_variables_are_left_for_others(container):
+    container.start(**{LIMIT: "1g"}, TOKEN="secret")
+    (note,) = notes(container)
+    assert os.readlink(note) == f"{LIMIT}=1g\nHAMIPY_MEMORY_PATH=api\n"
+
+
+def test_on_a_host_one_users_limit_is_not_left_for_the_others(container):
+    container.start().process(**{LIMIT: "1g"})
+    assert notes(container) == []
+    assert total(container.worker(uid=1000)) == 8 * GIB
+
+
+def test_on_a_host_another_users_note_is_ignored(container):
+    container.start(**{LIMIT: "1g"})
+    login = container.process(uid=1000)
+    (note,) = notes(container)
+    os.lchown(note, 2000, 2000)
+    assert total(login.use_device()) == 8 * GIB
+
+
+def test_a_slice_inside_the_pod_does_not_speak_for_the_pod(lab):
+    container = Mounted(lab).start_unseen()
+    container.process(**{LIMIT: "1g", CACHE: "/tmp/run.cache"}, HAMIPY_DEPTH="1")
+    assert notes(container) == []
+
+
+@pytest.mark.parametrize("obstacle", ["static pid 1", "read-only", "cleaned"])
+def test_a_login_that_cannot_learn_the_limits_is_refused_with_the_mend(lab, obstacle):
+    container = Mounted(lab)
+    container.read_only += ["/tmp"] * (obstacle == "read-only")
+    start = container.start_unseen if obstacle == "static pid 1" else container.start
+    start(**{LIMIT: "1g", CACHE: FILE})
+    login = container.process(uid=1000)
+    if obstacle == "cleaned":
+        shutil.rmtree(container.path("/tmp"))
+    assert login.call("cuInit", 0) != 0
+    (line,) = login.output().splitlines()
+    assert "cannot learn its GPU limits" in line
+    container.write("/etc/hamipy/limits", f"{LIMIT}=1g\n{CACHE}={FILE}\n")
+    assert_room(container.worker(uid=1000), GIB - CONTEXT)
+
+
+@pytest.mark.parametrize("variables", [{LIMIT: "0"}, {"NVIDIA_VISIBLE_DEVICES": "all"}])
+def test_a_pod_that_has_no_limit_admits_its_logins(lab, variables):
+    assert total(Mounted(lab).start(**variables).worker(uid=1000)) == 8 * GIB
+
+
+def test_a_login_in_a_privileged_pod_has_only_the_pods_card(lab):
+    given = lab.machine(cards=(8192, 8192)).truth().cards[1].uuid
+    variables = {f"{LIMIT}_0": "1g", CACHE: FILE, "NVIDIA_VISIBLE_DEVICES": given}
+    login = Mounted(lab).start(**variables).worker(uid=1000, device=1)
+    assert total(login, 1) == GIB
+    assert login.call("cuDevicePrimaryCtxRetain", U64, 0) != 0
