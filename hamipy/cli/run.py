@@ -6,6 +6,7 @@ import click
 from hamipy.cli import options
 from hamipy.cli._duration import duration
 from hamipy.slice import CacheError
+from hamipy.slice.config import MAX_CARDS
 from hamipy.slice.foreground import Foreground, exit_like
 from hamipy.slice.launch import Slice
 from hamipy.views.report import render_report
@@ -74,6 +75,11 @@ def _report(made: Slice) -> None:
 def _warn(made: Slice, memory: int, devices: tuple[str, ...]) -> None:
     if not made.cards and not devices:
         _say("hamipy: NVML finds no GPU here; --sim gives a simulated one")
+    if len(made.info.cards) > MAX_CARDS and "CUDA_VISIBLE_DEVICES" not in made.env:
+        _say(
+            f"hamipy: a slice can use at most {MAX_CARDS} of these {len(made.cards)} cards: "
+            "choose them with --device or CUDA_VISIBLE_DEVICES, or CUDA will not start"
+        )
     for card in made.cards:
         if card.uuid in made.info.cards and card.total and memory > card.total:
             _say(f"hamipy: card {card.index} has only {size(card.total)}, less than the limit")

@@ -1,3 +1,4 @@
+import os
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from hamipy.coordinator import pods, scan
 from hamipy.coordinator.resize import find_slice, queued_pods, resize, whole_id
 from hamipy.errors import HamipyError
 from hamipy.slice import CacheFile, load_config, parse_cores, parse_size
+from hamipy.views.gather import card_numbers
 
 
 @click.command("set")
@@ -47,7 +49,9 @@ def command(
         file = _open_pod(pod, container, roots, kubeconfig, node_name or pods.host_name())
     with file:
         scan.vet(file, file.pulse())
-        click.echo("\n".join(resize(file, memory=size, cores=percent, devices=devices)))
+        numbers = card_numbers(file.read(details=False), os.environ)
+        lines = resize(file, memory=size, cores=percent, devices=devices, numbers=numbers)
+    click.echo("\n".join(lines))
 
 
 def _not_empty(value: str, option: str) -> str:

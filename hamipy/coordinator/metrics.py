@@ -90,7 +90,7 @@ _FOR_EVERY_FORMAT = (
     ),
     _Series(
         "hami_vgpu_memory_module_bytes",
-        "Memory of modules, and whatever else no call announced.",
+        "Memory of code, stacks, the device heap and graphics.",
         lambda row: row.card.by_kind.unannounced,
     ),
     _Series("hami_vgpu_memory_buffer_bytes", "Memory of allocations, pools and graphs.", _buffers),
@@ -164,6 +164,15 @@ def families(state: NodeState, *, legacy: bool = False) -> Iterator[Metric]:
         "hamipy_slice_info",
         "The slice's enforcer and settings.",
         ((names | _facts(row.snapshot), 1) for names, row in labelled),
+    )
+    yield _family(
+        "hamipy_memory_path_info",
+        "Where memory is charged: kernel, or api if any process is on the fallback.",
+        (
+            (names | {"memory_path": path}, 1)
+            for names, row in ours
+            if (path := row.snapshot.memory_path)
+        ),
     )
     if legacy:
         yield from _old_families(rows)

@@ -62,15 +62,24 @@ def find_slice(
 
 
 def resize(
-    file: CacheFile, *, memory: int | None, cores: int | None, devices: Sequence[str] = ()
+    file: CacheFile,
+    *,
+    memory: int | None,
+    cores: int | None,
+    devices: Sequence[str] = (),
+    numbers: Mapping[int, int] | None = None,
 ) -> list[str]:
-    """Change the chosen cards, or none of them, and say what that means for each."""
+    """Change the chosen cards, or none of them, and say what that means for each.
+
+    `numbers` gives a card's index where that differs from its entry in the file.
+    """
     before = file.read(details=False)
+    shown = {card.index: card.index for card in before.cards} | dict(numbers or {})
     if before.format != "hamipy":
         raise HamipyError(f"{str(file.path)!r} is HAMi-core's, and only hamipy's can be resized")
-    cards = _choose(file.path, before, devices)
+    cards = _choose(file.path, before, devices, shown)
     for card in cards:
-        _check_ceilings(card, memory, cores)
+        _check_ceilings(card, shown[card.index], memory, cores)
     for card in cards:
         file.resize(card.index, memory=memory, cores=cores)
     after = file.read(details=False)
@@ -78,11 +87,13 @@ def resize(
     return [
         line
         for old in cards
-        for line in _describe(after, old, now.get(old.index, old), memory, cores)
+        for line in _describe(after, shown[old.index], old, now.get(old.index, old), memory, cores)
     ]
 
 
-def _choose(path: Path, snapshot: Snapshot, devices: Sequence[str]) -> list[Card]:
+def _choose(
+    path: Path, snapshot: Snapshot, devices: Sequence[str], shown: Mapping[int, int]
+) -> list[Card]:
     cards = [card for card in snapshot.cards if not card.denied]
     if not cards:
         raise HamipyError(f"{str(path)!r} names no card yet: wait for the slice's first CUDA call")
@@ -92,11 +103,11 @@ def _choose(path: Path, snapshot: Snapshot, devices: Sequence[str]) -> list[Card
         matches = [
             card
             for card in cards
-            if wanted == str(card.index)
+            if wanted == str(shown[card.index])
             or (len(wanted) > len("gpu-") and card.uuid.lower().startswith(wanted))
         ]
         if len(matches) != 1:
-            known = ", ".join(f"{card.index} ({card.uuid})" for card in cards)
+            known = ", ".join(f"{shown[card.index]} ({card.uuid})" for card in cards)
             raise HamipyError(
                 f"--device={device!r} does not name one of the slice's cards: {known}"
             )
@@ -104,7 +115,7 @@ def _choose(path: Path, snapshot: Snapshot, devices: Sequence[str]) -> list[Card
     return list(chosen.values()) or cards
 
 
-def _check_ceilings(card: Card, memory: int | None, cores: int | None) -> None:
+def _check_ceilings(card: Card, number: int, memory: int | None, cores: int | None) -> None:
     for asked, ceiling, shown in (
         (memory, card.limit_ceiling, _size(card.limit_ceiling)),
         (cores, card.cores_ceiling, f"{card.cores_ceiling}% of the cores"),
@@ -112,12 +123,12 @@ def _check_ceilings(card: Card, memory: int | None, cores: int | None) -> None:
         if asked is not None and ceiling and not 0 < asked <= ceiling:
             raise HamipyError(
                 f"the slice's operator file, /etc/hamipy/limits, allows at most {shown} on card "
-                f"{card.index}; nothing was changed"
+                f"{number}; nothing was changed"
             )
 
 
 def _describe(
-    snapshot: Snapshot, old: Card, new: Card, memory: int | None, cores: int | None
+    snapshot: Snapshot, number: int, old: Card, new: Card, memory: int | None, cores: int | None
 ) -> list[str]:
     changes, notes = [], []
     if memory is not None:
@@ -133,7 +144,7 @@ def _describe(
             notes.append("  the core limit has no effect: GPU_CORE_UTILIZATION_POLICY is disable")
         elif new.cores and snapshot.policy == "default" and not snapshot.switch_on:
             notes.append("  the core limit applies once another slice is busy on the card")
-    return [f"card {new.index} ({new.uuid}): {', '.join(changes)}", *notes]
+    return [f"card {number} ({new.uuid}): {', '.join(changes)}", *notes]
 
 
 def _size(size: int) -> str:

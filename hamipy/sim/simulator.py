@@ -73,6 +73,8 @@ class Simulator:
             "HAMIPY_BUSY_DIR": str(self.path.parent),
             # There is no kernel driver here, and otherwise each process would say so.
             "HAMIPY_MEMORY_PATH": "api",
+            # A pod's list of real cards would deny the simulated ones.
+            **({"NVIDIA_VISIBLE_DEVICES": "all"} if "NVIDIA_VISIBLE_DEVICES" in os.environ else {}),
         }
 
     def env_with(self, **settings: Unpack[ProcessSettings]) -> dict[str, str]:

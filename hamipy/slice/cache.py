@@ -14,6 +14,7 @@ from hamipy.slice._calls import call, text
 from hamipy.slice.model import (
     CAUSES,
     FORMATS,
+    MEMORY_PATHS,
     POLICIES,
     Card,
     CardPulse,
@@ -118,9 +119,9 @@ def _process(raw: Any, card_count: int) -> Process:
         for card, use in enumerate(raw.on[0:card_count])
         if use.total or use.utilization
     )
-    policy = POLICIES[raw.policy]
+    name, policy, path = text(raw.name), POLICIES[raw.policy], MEMORY_PATHS[raw.memory_path]
     return Process(
-        raw.pid, raw.host_pid, raw.pid_namespace, text(raw.name), policy, raw.meter_failed, uses
+        raw.pid, raw.host_pid, raw.pid_namespace, name, policy, raw.meter_failed, uses, path
     )
 
 
@@ -197,6 +198,7 @@ def _snapshot(raw: Any, details: bool) -> Snapshot:
     processes = raw.processes[0 : raw.process_count if details else 0]
     cards = enumerate(raw.cards[0 : raw.card_count])
     switch = raw.feedback & lib.HS_FEEDBACK_SWITCH if raw.feedback else raw.utilization_switch
+    path = max((one.memory_path for one in raw.processes[0 : raw.process_count]), default=0)
     return Snapshot(
         format=FORMATS[raw.format],
         policy=POLICIES[raw.policy],
@@ -209,4 +211,5 @@ def _snapshot(raw: Any, details: bool) -> Snapshot:
         cards=tuple(_card(index, card) for index, card in cards if card.uuid[0] != b"\0"),
         processes=tuple(_process(process, raw.card_count) for process in processes),
         failures=tuple(map(_failure, raw.failures[0 : raw.failure_count if details else 0])),
+        memory_path=MEMORY_PATHS[path],
     )

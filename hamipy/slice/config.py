@@ -12,7 +12,10 @@ from typing import Any, Literal
 from hamipy._native import ffi, lib
 from hamipy.errors import HamipyError
 from hamipy.slice._calls import call, strings, text
-from hamipy.slice.model import POLICIES, Policy
+from hamipy.slice.model import MEMORY_PATHS, POLICIES, MemoryPath, Policy
+
+MAX_CARDS: int = lib.HS_CARDS
+"""In one slice. A machine may have more."""
 
 Origin = Literal["variable", "kai", "search", "default"]
 _ORIGINS: tuple[Origin, ...] = ("variable", "kai", "search", "default")
@@ -41,20 +44,35 @@ class SliceConfig:
     is_slice: bool
     """False if nothing places the process in a slice."""
     memory: tuple[int | None, ...]
-    """By `_N`: bytes, 0 for none, or None if it is not stated."""
+    """By `_N`, up to `_15`: bytes, 0 for none, or None if it is not stated."""
     cores: tuple[int | None, ...]
     from_operator: bool
     devices: tuple[str, ...]
     exclusive: bool
-    """Cards that are not in `devices` are refused."""
+    """`devices` come from HAMIPY_DEVICES, and other cards are refused."""
     policy: Policy
     priority: int | None
+    by_plugin: bool = False
+    """`devices` are those that the device plugin gave this pod, and other cards are refused."""
+    further: tuple[tuple[int | None, int | None], ...] = ((None, None),)
+    """Memory and cores from `_16` on. The last pair serves every higher index."""
+    memory_path: MemoryPath | None = None
+    """The path that is forced, or None if each process finds its own."""
+    refuse_graphics: bool = False
+
+    def _position(self, uuid: str) -> int | None:
+        listed = [device[4:].lower() for device in self.devices]
+        return listed.index(uuid[4:].lower()) if uuid[4:].lower() in listed else None
+
+    def admits(self, uuid: str) -> bool:
+        """False for a card that the slice was not given."""
+        return not (self.exclusive or self.by_plugin) or self._position(uuid) is not None
 
     def limits_for(self, uuid: str, index: int) -> tuple[int | None, int | None]:
         """Memory and cores of the card with this UUID and NVML index."""
-        listed = [device[4:].lower() for device in self.devices]
-        n = listed.index(uuid[4:].lower()) if uuid[4:].lower() in listed else index
-        return (self.memory[n], self.cores[n]) if n < len(self.memory) else (None, None)
+        position = self._position(uuid)
+        limits = (*zip(self.memory, self.cores, strict=True), *self.further)
+        return limits[min(index if position is None else position, len(limits) - 1)]
 
 
 def _parse(function: Any, value: str, name: str) -> int:
@@ -86,6 +104,27 @@ def _stated(value: int) -> int | None:
     return None if value == lib.HS_UNSTATED else value
 
 
+def _config(level: Any) -> SliceConfig:
+    memory = tuple(_stated(limit.value) for limit in level.memory)
+    cores = tuple(_stated(limit.value) for limit in level.cores)
+    return SliceConfig(
+        cache=Path(os.fsdecode(ffi.string(level.cache))),
+        origin=_ORIGINS[level.origin],
+        is_slice=bool(lib.hs_config_names_slice(ffi.addressof(level))),
+        memory=memory[:MAX_CARDS],
+        cores=cores[:MAX_CARDS],
+        from_operator=any(limit.operators for limit in (*level.memory, *level.cores)),
+        devices=tuple(text(uuid) for uuid in level.devices[0 : level.device_count]),
+        exclusive=level.exclusive and not level.by_plugin,
+        policy=POLICIES[level.policy],
+        priority=_stated(level.priority),
+        by_plugin=level.by_plugin,
+        further=tuple(zip(memory, cores, strict=True))[MAX_CARDS:],
+        memory_path=MEMORY_PATHS[level.memory_path],
+        refuse_graphics=level.refuse_graphics,
+    )
+
+
 def load_config(
     environment: Mapping[str, str] | None = None, root: str | Path = ""
 ) -> list[SliceConfig]:
@@ -94,26 +133,16 @@ def load_config(
     `root` stands for `/` in the fixed paths, such as the operator file's.
     """
     chain = _load(environment, root)
-    return [
-        SliceConfig(
-            cache=Path(os.fsdecode(ffi.string(level.cache))),
-            origin=_ORIGINS[level.origin],
-            is_slice=bool(lib.hs_config_names_slice(ffi.addressof(level))),
-            memory=tuple(_stated(limit.value) for limit in level.memory),
-            cores=tuple(_stated(limit.value) for limit in level.cores),
-            from_operator=any(limit.operators for limit in (*level.memory, *level.cores)),
-            devices=tuple(text(uuid) for uuid in level.devices[0 : level.device_count]),
-            exclusive=bool(level.exclusive),
-            policy=POLICIES[level.policy],
-            priority=_stated(level.priority),
-        )
-        for level in chain.level[0 : chain.depth]
-    ]
+    return [_config(level) for level in chain.level[0 : chain.depth]]
 
 
 def prepare_cache(environment: Mapping[str, str], uuids: Sequence[str]) -> None:
     """Create a slice's file ahead of its first process. `uuids` are all of NVML's, in order."""
     chain = _load(environment, "")
+    if len(uuids) > MAX_CARDS:
+        # Entries are kept for the cards that are named, or else for those that come to be used.
+        config = _config(chain.level[0])
+        uuids = [uuid for uuid in uuids if config.exclusive and config.admits(uuid)]
     cards = strings([uuid.encode() for uuid in uuids])
     call(lib.hs_prepare, chain.level, cards, len(uuids), failure=LimitError)
 

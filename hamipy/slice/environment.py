@@ -76,9 +76,12 @@ def sim_environment(environment: Mapping[str, str] | None = None) -> dict[str, s
     Unless HAMIPY_SIM_STATE names a machine, they share the one in HAMIPY_HOME.
     """
     result = dict(os.environ if environment is None else environment)
+    if "NVIDIA_VISIBLE_DEVICES" in result and not result.get("HAMIPY_SIM_STATE"):
+        result["NVIDIA_VISIBLE_DEVICES"] = "all"  # a list of real cards would deny these
     state = result.get("HAMIPY_SIM_STATE") or _shared_machine(result)
     result["HAMIPY_SIM_STATE"] = os.path.abspath(state)
     result.setdefault("HAMIPY_BUSY_DIR", os.path.dirname(result["HAMIPY_SIM_STATE"]))
+    result.setdefault("HAMIPY_MEMORY_PATH", "api")  # the simulator has no kernel driver
     search = result.get("LD_LIBRARY_PATH", "")
     result["LD_LIBRARY_PATH"] = prepend(loadable(paths.sim_dir()), search)
     return result

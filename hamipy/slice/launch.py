@@ -17,6 +17,7 @@ from hamipy.nvml import CardInfo, NvmlError, find_card, list_cards, split_instan
 from hamipy.slice import container
 from hamipy.slice.cache import read_cache
 from hamipy.slice.config import (
+    MAX_CARDS,
     LimitError,
     SliceConfig,
     load_config,
@@ -218,12 +219,14 @@ def _choose(
     devices: Sequence[int | str], cards: Sequence[CardInfo], outer: Sequence[SliceConfig]
 ) -> tuple[str, ...]:
     def reachable(uuid: str) -> bool:
-        return all(uuid in config.devices for config in outer if config.exclusive)
+        return all(config.admits(uuid) for config in outer)
 
     if not devices:
         return tuple(card.uuid for card in cards if reachable(card.uuid))
     if list(devices) == ["none"]:
         return ()
+    if len(devices) > MAX_CARDS:
+        raise LimitError(f"{len(devices)} cards are named: a slice can have at most {MAX_CARDS}")
     uuids = tuple(find_card(name, cards).uuid if cards else str(name) for name in devices)
     for name, uuid in zip(devices, uuids, strict=True):
         if uuids.count(uuid) > 1:

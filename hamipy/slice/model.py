@@ -7,12 +7,14 @@ from typing import Literal, NamedTuple
 
 Policy = Literal["default", "force", "disable"]
 Cause = Literal["slice", "card", "denied"]
+MemoryPath = Literal["kernel", "api"]
 Format = Literal["hamipy", "hami-1.2", "hami-1.1", "hami-1.1-shifted", "hami-0"]
 
 # In the order of the enums of csrc/slice/api.h.
 POLICIES: tuple[Policy, ...] = ("default", "force", "disable")
 CAUSES: tuple[Cause, ...] = ("slice", "card", "denied")
 FORMATS: tuple[Format, ...] = ("hamipy", "hami-1.2", "hami-1.1", "hami-1.1-shifted", "hami-0")
+MEMORY_PATHS: tuple[MemoryPath | None, ...] = (None, "kernel", "api")
 
 
 class Kinds(NamedTuple):
@@ -23,6 +25,7 @@ class Kinds(NamedTuple):
     pools: int = 0
     graphs: int = 0
     unannounced: int = 0
+    """Code, stacks, the device heap and graphics."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,12 +55,14 @@ class Process:
     policy: Policy
     meter_failed: bool
     uses: tuple[Use, ...]
+    memory_path: MemoryPath | None = None
+    """Where its memory is charged. None before it has chosen, and for an older library."""
 
 
 @dataclass(frozen=True, slots=True)
 class Card:
     index: int
-    """The entry in the file, which is NVML's index inside the container."""
+    """The entry in the file, which is NVML's index inside a container of up to 16 cards."""
     uuid: str
     denied: bool
     """The slice was given other cards, and this one refuses it."""
@@ -66,6 +71,7 @@ class Card:
     """From the operator file."""
     grace: int
     used: int
+    """It may exceed the processes' sum, since shared memory can outlive its owner."""
     by_kind: Kinds
     estimated: bool
     peak: int
@@ -131,6 +137,8 @@ class Snapshot:
     processes: tuple[Process, ...]
     failures: tuple[Failure, ...]
     """Oldest first."""
+    memory_path: MemoryPath | None = None
+    """It is "api" if any live process is on that path, or else "kernel" if any is on that one."""
 
 
 class CardPulse(NamedTuple):

@@ -30,6 +30,7 @@ def _use(card: CardView) -> dict[str, Any]:
     by_kind = card.by_kind._asdict() if card.by_kind else None
     return {
         "memory": {name: getattr(card, name) for name in memory} | {"by_kind": by_kind},
+        "memory_path": card.memory_path,
         "cores": {
             "limit": card.cores,
             "lent": card.cores_lent,

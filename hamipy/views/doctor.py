@@ -12,8 +12,9 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from hamipy import paths
-from hamipy.nvml import CardInfo, NvmlError, list_cards, loaded_enforcer
+from hamipy.nvml import CardInfo, NvmlError, list_cards, loaded_enforcer, split_instances
 from hamipy.slice import CacheError, LimitError, SliceConfig, Snapshot, load_config, read_cache
+from hamipy.slice.config import MAX_CARDS
 from hamipy.slice.environment import POLICY
 from hamipy.slice.launch import is_our_library
 from hamipy.views.gather import view_slice
@@ -25,7 +26,13 @@ _LARGE_CONTEXT = 640 * MIB
 _CACHE_SIZE = 4 * MIB
 _CACHE = "CUDA_DEVICE_MEMORY_SHARED_CACHE"
 _MEMORY = "CUDA_DEVICE_MEMORY_LIMIT"
-_VARIABLES = (_MEMORY, "CUDA_DEVICE_SM_LIMIT", _CACHE, POLICY)
+_PATH = "HAMIPY_MEMORY_PATH"
+_VARIABLES = (_MEMORY, "CUDA_DEVICE_SM_LIMIT", _CACHE, POLICY, _PATH, "HAMIPY_GRAPHICS_MEMORY")
+_CONTROL_DEVICE = "/dev/nvidiactl"
+_FALLBACK = (
+    "the fallback (api), which charges by estimate at CUDA calls, so memory that no call "
+    "announces can pass the limit"
+)
 
 
 class Finding(NamedTuple):
@@ -132,6 +139,69 @@ def _memory(card: CardView) -> Finding:
     return Finding("ok", "limits", f"{where}: {size(limit)}, {cap}.")
 
 
+def _cards(
+    environment: Mapping[str, str], configs: Sequence[SliceConfig], cards: Sequence[CardInfo]
+) -> Iterator[Finding]:
+    # A MIG instance is listed in place of its card.
+    parts = split_instances(cards)
+    for config in (config for config in configs if config.by_plugin):
+        others = [card for card in parts if not config.admits(card.uuid)]
+        if others and len(others) == len(parts):
+            text = "NVIDIA_VISIBLE_DEVICES lists none of the cards here, so each is refused."
+            mend = "Leave the variable as the device plugin set it, or unset it."
+            yield Finding("FAIL", "cards", text, mend)
+            continue
+        for card in others:
+            text = f"Card {card.index} is visible, but was not given to this pod"
+            mend = "Run the pod unprivileged, or set CUDA_VISIBLE_DEVICES=$NVIDIA_VISIBLE_DEVICES."
+            if _enforced_by_us():
+                yield Finding("warn", "cards", f"{text}: it is refused.", mend)
+            else:
+                yield Finding("FAIL", "cards", f"{text}, and nothing here refuses it.", mend)
+    chosen = environment.get("CUDA_VISIBLE_DEVICES")
+    shown = len(cards) if chosen is None else min(len(chosen.split(",")), len(cards))
+    if shown > MAX_CARDS:
+        text = f"CUDA shows {shown} cards, and a slice can use {MAX_CARDS}, so cuInit fails."
+        yield Finding("FAIL", "cards", text, f"Name at most {MAX_CARDS} in CUDA_VISIBLE_DEVICES.")
+
+
+def _enforced_by_us() -> bool:
+    enforcer = loaded_enforcer()
+    return enforcer is not None and _is_ours(enforcer)
+
+
+def _without_kernel_driver(simulated: bool) -> str:
+    """Why the kernel path cannot work here, if that shows without making a context."""
+    if simulated:
+        return "the simulator has no kernel driver"
+    try:
+        os.close(os.open(_CONTROL_DEVICE, os.O_RDONLY))
+    except OSError as error:
+        return f"{_CONTROL_DEVICE} cannot be opened ({error.strerror})"
+    return ""
+
+
+def _memory_path(config: SliceConfig, views: Sequence[CardView], simulated: bool) -> Finding:
+    lack = _without_kernel_driver(simulated)
+    margin = "Leave room for it on the card; `hamipy probe` shows what escapes."
+    if config.memory_path == "api":
+        return Finding("ok", "memory", f"{_PATH}=api chooses {_FALLBACK}.")
+    if lack and config.memory_path == "kernel":
+        return Finding("FAIL", "memory", f"{_PATH}=kernel, but {lack}.", f"Set {_PATH}=auto.")
+    if lack:
+        text = f"A process here gets {_FALLBACK}: {lack}."
+        return (
+            Finding("ok", "memory", text) if simulated else Finding("warn", "memory", text, margin)
+        )
+    fallen = {one.pid for view in views for one in view.processes if one.memory_path == "api"}
+    if fallen:
+        text = f"Pid {min(fallen)} is on {_FALLBACK}. Unless it chose that, its log says why."
+        return Finding("warn", "memory", text, margin)
+    text = "Memory is charged exactly, at the kernel driver (kernel)"
+    tested = config.memory_path or any(view.memory_path for view in views)
+    return Finding("ok", "memory", text + ("." if tested else ", if the self-test passes."))
+
+
 def _policy(
     environment: Mapping[str, str], config: SliceConfig, cards: Sequence[CardView]
 ) -> Iterator[Finding]:
@@ -206,6 +276,9 @@ def examine(environment: Mapping[str, str]) -> Iterator[Finding]:
         return
     views = view_slice(environment).cards if cards else []
     yield from map(_memory, views)
+    yield from _cards(environment, configs, cards)
+    if cards and _enforced_by_us():
+        yield _memory_path(configs[0], views, cards[0].simulated)
     yield from map(_cache, configs)
     yield from _policy(environment, configs[0], views)
 

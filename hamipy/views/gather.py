@@ -11,7 +11,8 @@ from typing import NamedTuple
 
 from hamipy.nvml import CardInfo, NvmlError, find_card, list_cards, loaded_enforcer, split_instances
 from hamipy.slice import CacheError, Card, SliceConfig, Snapshot, load_config, read_cache
-from hamipy.slice.model import Policy
+from hamipy.slice.config import MAX_CARDS
+from hamipy.slice.model import MemoryPath, Policy
 from hamipy.views.model import CardView, ProcessView, SliceView, Throttle
 from hamipy.views.text import size
 
@@ -31,6 +32,13 @@ def cards_or_none(environment: Mapping[str, str]) -> list[CardInfo]:
         return []
 
 
+def card_numbers(snapshot: Snapshot, environment: Mapping[str, str]) -> dict[int, int]:
+    """What each entry of the file is called: NVML's index, on a machine too large to keep to it."""
+    infos = cards_or_none(environment)
+    known = {info.uuid: info.index for info in infos if len(infos) > MAX_CARDS}
+    return {card.index: known.get(card.uuid, card.index) for card in snapshot.cards}
+
+
 def _command_line(pid: int) -> list[str]:
     """Not through psutil, whose import would add a seventh to smi's time."""
     try:
@@ -46,17 +54,31 @@ def _own_namespace() -> int:
     return -1
 
 
-def _process(pid: int, name: str, near: bool, used: int | None, busy: int | None) -> ProcessView:
+def _process(
+    pid: int,
+    name: str,
+    near: bool,
+    used: int | None,
+    busy: int | None,
+    path: MemoryPath | None = None,
+) -> ProcessView:
     words = _command_line(pid) if near else []
     name = words[0] if words else name or "N/A"
-    return ProcessView(pid, name, " ".join(words) or name, used, busy)
+    return ProcessView(pid, name, " ".join(words) or name, used, busy, path)
 
 
 def _processes(snapshot: Snapshot, card: Card, *, own: bool) -> tuple[ProcessView, ...]:
     # HAMi-core's files don't say whose pids they hold; those in our own slice's are ours.
     near = (_own_namespace(), 0) if own else (_own_namespace(),)
     return tuple(
-        _process(one.pid, one.name, one.pid_namespace in near, use.total, use.utilization)
+        _process(
+            one.pid,
+            one.name,
+            one.pid_namespace in near,
+            use.total,
+            use.utilization,
+            one.memory_path,
+        )
         for one in snapshot.processes
         for use in one.uses
         if use.card == card.index
@@ -95,6 +117,7 @@ def view_card(
     view = _blank(info or CardInfo(card.index, card.uuid, ""), card.limit, card.cores, card.used)
     view.utilization, view.by_kind, view.estimated = card.utilization, card.by_kind, card.estimated
     view.grace, view.cores_lent = card.grace, card.cores_lent
+    view.memory_path = snapshot.memory_path
     view.processes = _processes(snapshot, card, own=config is not None)
     policy = config.policy if config and snapshot.format != "hamipy" else snapshot.policy
     view.throttle, view.throttle_reason = _throttle(snapshot, card, policy)
@@ -143,7 +166,7 @@ def _read_level(config: SliceConfig, notes: list[str]) -> _Level:
 def _level_card(level: _Level, info: CardInfo, notes: list[str]) -> CardView | None:
     """The card as one slice of the chain has it, or None if that slice refuses it."""
     config, snapshot = level
-    if config.exclusive and info.uuid not in config.devices:
+    if not config.admits(info.uuid):
         return None
     memory, cores = config.limits_for(info.uuid, info.index)
     entries = snapshot.cards if snapshot else ()

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Literal
 
 from hamipy.nvml import CardInfo
-from hamipy.slice.model import Failure, Format, Kinds
+from hamipy.slice.model import Failure, Format, Kinds, MemoryPath
 
 Throttle = Literal["no cap", "under cap", "throttled", "paused", "cap off", "cap lifted", "unknown"]
 
@@ -20,6 +20,7 @@ class ProcessView:
     """The whole command line, where this pid namespace can see it."""
     used: int | None
     utilization: int | None
+    memory_path: MemoryPath | None = None
 
 
 @dataclass(slots=True)
@@ -47,6 +48,8 @@ class CardView:
     throttle_reason: str = ""
     processes: tuple[ProcessView, ...] = ()
     failures: tuple[Failure, ...] = ()
+    memory_path: MemoryPath | None = None
+    """The slice's, and so the same on each of its cards."""
 
 
 @dataclass(slots=True)

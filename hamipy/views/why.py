@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -13,6 +13,7 @@ from typing import Literal, NamedTuple
 from hamipy.slice import CacheError, Failure, Snapshot, load_config, read_cache
 from hamipy.slice.environment import home_of
 from hamipy.slice.registry import kept_cache, list_slices
+from hamipy.views.gather import card_numbers
 from hamipy.views.text import MIB, count, duration, printable, size, wrap
 
 Reason = Literal["slice", "context", "too large", "rounding", "enclosing slice", "card", "denied"]
@@ -24,7 +25,7 @@ _SUMMARIES = {
     "card": "card full",
     "denied": "not its card",
 }
-_KIND_NAMES = ("contexts", "allocations", "pools", "graphs", "code, stacks and graphics")
+_KIND_NAMES = ("contexts", "allocations", "pools", "graphs", "code, stacks, heap and graphics")
 
 
 @dataclass(frozen=True, slots=True)
@@ -125,24 +126,35 @@ class Evidence(NamedTuple):
     where: str
     failures: tuple[Failure, ...] = ()
     simulated: bool = False
+    snapshot: Snapshot | None = None
 
 
-def _evidence(where: str, snapshot: Snapshot, simulated: bool) -> Evidence:
+def _evidence(where: str, cache: Path, simulated: bool) -> Evidence:
+    snapshot = read_cache(cache)
     if snapshot.format != "hamipy":
         raise CacheError(f"{where} is HAMi-core's, which keeps no record of its failures")
-    return Evidence(where, snapshot.failures, simulated)
+    return Evidence(where, snapshot.failures, simulated, snapshot)
 
 
 def find_evidence(environment: Mapping[str, str], cache: Path | None) -> Evidence:
     """From `cache`, the slice that we are in, or else the user's run that failed last."""
+    found = _search(environment, cache)
+    if not (found.failures and found.snapshot):
+        return found
+    numbers = card_numbers(found.snapshot, environment)
+    failures = (replace(one, card=numbers.get(one.card, one.card)) for one in found.failures)
+    return found._replace(failures=tuple(failures))
+
+
+def _search(environment: Mapping[str, str], cache: Path | None) -> Evidence:
     simulated = "HAMIPY_SIM_STATE" in environment
     if cache:
-        return _evidence(f"the slice in {str(cache)!r}", read_cache(cache.resolve()), simulated)
+        return _evidence(f"the slice in {str(cache)!r}", cache.resolve(), simulated)
     config = load_config(environment)[0]
     if config.is_slice:
         if not config.cache.exists():
             return Evidence("this slice", (), simulated)
-        return _evidence("this slice", read_cache(config.cache), simulated)
+        return _evidence("this slice", config.cache, simulated)
     home = home_of(environment)
     places = [(config.cache, "the default slice", simulated)]
     for kind in (False, True):
@@ -152,7 +164,7 @@ def find_evidence(environment: Mapping[str, str], cache: Path | None) -> Evidenc
     found = []
     for path, where, kind in places:
         with suppress(CacheError):
-            found.append(_evidence(where, read_cache(path), kind))
+            found.append(_evidence(where, path, kind))
     nothing = Evidence("any slice that `hamipy run` has made here")
     return max((e for e in found if e.failures), key=lambda e: e.failures[-1].time, default=nothing)
 

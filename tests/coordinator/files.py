@@ -114,12 +114,13 @@ class OurFile(File):
     def launch(self, now: float, card: int = 0) -> None:
         self.set_card(card, active_at=int(now * 1e9))
 
-    def join(self, pid: int, context: int, data: int, busy: int = 0) -> int:
+    def join(self, pid: int, context: int, data: int, busy: int = 0, path: int = 0) -> int:
         """Add a process, which lives until the descriptor that this returns is closed."""
         start = SLOTS + 1088 * self.slot_count
         fd = os.open(self.path, os.O_RDWR)
         fcntl.fcntl(fd, fcntl.F_OFD_SETLK, struct.pack("hhqqi", fcntl.F_WRLCK, 0, start, 1, 0))
         self.poke(start, "Ii", 2, pid)
+        self.poke(start + 44, "I", path)
         self.poke(start + 64, "QQII", (context + data) >> 12, 0, context >> 12, data >> 12)
         self.fill_hami_slot(self.slot_count, pid, context, data, busy)
         self.slot_count += 1

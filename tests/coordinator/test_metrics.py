@@ -129,3 +129,15 @@ def test_one_container_in_two_places_is_one_series(tmp_path):
     HamiFile(tmp_path / "containers/uid_main/x.cache", mib=1)
     HamiFile(tmp_path / "vgpu/containers/uid_main/x.cache", mib=2).set_last_kernel(time.time() - 99)
     assert render(tmp_path).value("hami_vgpu_memory_limit_bytes") == MIB
+
+
+@pytest.mark.parametrize(
+    ("words", "paths"), [((0, 7), []), ((1, 0), ["kernel"]), ((1, 2, 1), ["api"]), ((), [])]
+)
+def test_the_memory_path_is_the_fallback_if_any_process_is_on_it(tmp_path, words, paths):
+    file = OurFile(tmp_path / "containers/uid_main/x.cache")
+    processes = [file.join(7 + n, MIB, MIB, path=word) for n, word in enumerate(words)]
+    samples = [s for s in render(tmp_path).samples if s.name == "hamipy_memory_path_info"]
+    assert [(s.labels["memory_path"], s.value) for s in samples] == [(path, 1) for path in paths]
+    for process in processes:
+        os.close(process)

@@ -199,3 +199,67 @@ class TestNesting:
             nest_environment(deepest)
         with pytest.raises(LimitError, match="at most 3 deep"):
             root.config({"HAMIPY_DEPTH": "4"})
+
+
+class TestManyCards:
+    def test_a_limit_reaches_any_index(self, root):
+        config = root.config({MEMORY: "1g", f"{MEMORY}_19": "2g", f"{CORES}_63": "30"})
+        limits = [config.limits_for(A, index) for index in (16, 19, 63, 64, 500)]
+        assert limits == [(GIB, None), (2 * GIB, None), (GIB, 30), (GIB, None), (GIB, None)]
+
+    def test_a_high_index_alone_makes_a_slice(self, root):
+        root.write("etc/hamipy/limits", f"{MEMORY}_31=1g")
+        assert root.config().is_slice
+
+    @pytest.mark.parametrize("name", ["HAMIPY_DEVICES", "NVIDIA_VISIBLE_DEVICES"])
+    def test_a_list_of_more_than_sixteen_is_refused(self, root, name):
+        uuids = [f"{A[:-2]}{n:02}" for n in range(17)]
+        assert len(root.config({MEMORY: "1g", name: ",".join(uuids[:16])}).devices) == 16
+        with pytest.raises(LimitError, match=f"^{name} lists 17 cards.* at most 16"):
+            root.config({MEMORY: "1g", name: ",".join(uuids)})
+
+    def test_but_not_outside_a_slice(self, root):
+        assert not root.config({"NVIDIA_VISIBLE_DEVICES": ",".join([A] * 17)}).is_slice
+
+
+def test_only_a_list_of_whole_uuids_refuses_other_cards(root):
+    lists = (A, A.upper(), A[:12], "0", "all")
+    configs = [root.config({MEMORY: "1g", "NVIDIA_VISIBLE_DEVICES": one}) for one in lists]
+    assert all(config.admits(A) for config in configs)
+    assert [config.admits(B) for config in configs] == [False, False, True, True, True]
+
+
+class TestMemoryPath:
+    PATH, GRAPHICS = "HAMIPY_MEMORY_PATH", "HAMIPY_GRAPHICS_MEMORY"
+
+    def test_the_words(self, root):
+        paths = [
+            root.config({self.PATH: word}).memory_path for word in ("", "auto", "KERNEL", "api")
+        ]
+        assert paths == [None, None, "kernel", "api"]
+        words = ("", "charge", "refuse")
+        assert [root.config({self.GRAPHICS: w}).refuse_graphics for w in words] == [0, 0, 1]
+
+    @pytest.mark.parametrize("name", [PATH, GRAPHICS])
+    def test_another_word_is_refused(self, root, name):
+        with pytest.raises(LimitError, match=f"^{name} must be"):
+            root.config({name: "kernels"})
+
+    def test_every_level_has_the_processs_own_choice_unless_the_operator_made_one(self, root):
+        job = nest_environment({MEMORY: "1g"}) | {CACHE: "/job", self.PATH: "api"}
+        assert [c.memory_path for c in load_config(job, root.path)] == ["api"] * 2
+        root.write("etc/hamipy/limits", f"{self.PATH}=kernel\n{self.GRAPHICS}=refuse\n")
+        chain = [(c.memory_path, c.refuse_graphics) for c in load_config(job, root.path)]
+        assert chain == [("kernel", True)] * 2
+
+
+def test_a_pod_is_known_by_the_mount_of_our_own_preload(root):
+    mount = "1 2 0:3 /ld.so.preload /etc/ld.so.preload ro - ext4 /dev/sda rw\n"
+    for preload, mounts in (("/opt/agent/libagent.so", mount), ("/usr/local/vgpu/libvgpu.so", "")):
+        root.write("etc/ld.so.preload", preload)
+        root.write("proc/self/mountinfo", mounts)
+        assert not root.config().is_slice
+    root.write("proc/self/mountinfo", mount)
+    with pytest.raises(LimitError, match=r"cannot learn its GPU limits.*/etc/hamipy/limits"):
+        root.config({"NVIDIA_VISIBLE_DEVICES": "all"})
+    assert not root.config({MEMORY: "0"}).is_slice

@@ -114,3 +114,9 @@ def test_the_options_go_after_run(command, position):
 def test_a_container_that_would_not_be_limited_is_refused(command):
     with pytest.raises(HamipyError, match=r"limited|undo"):
         options_position(shlex.split(command))
+
+
+def test_a_container_gets_the_settings_that_choose_how_memory_is_charged(lab):
+    settings = {"HAMIPY_MEMORY_PATH": "kernel", "HAMIPY_GRAPHICS_MEMORY": "refuse"}
+    words = hamipy(host(lab, **settings), "docker-args", "--memory", "1000m").split()
+    assert {f"--env={name}={value}" for name, value in settings.items()} <= set(words)

@@ -1,10 +1,14 @@
 import json
+import os
 from importlib import metadata
 
 import pytest
 
-from hamipy.slice import CacheFile
-from tests.support import compile_c
+from hamipy.slice import CacheFile, load_config
+from hamipy.views import doctor
+from hamipy.views.gather import view_slice
+from tests.coordinator.files import OurFile
+from tests.support import MIB, compile_c
 from tests.support.commands import HAMIPY, hamipy
 
 CACHE = "CUDA_DEVICE_MEMORY_SHARED_CACHE"
@@ -43,6 +47,10 @@ def test_a_sound_slice_has_no_finding_and_is_left_as_it_was(lab):
         ({CACHE: "/dev/null/slice.cache"}, "fail cache", "cannot be made"),
         ({CACHE: __file__}, "fail cache", "test_doctor.py"),
         ({"driver_version": OLDER_DRIVER}, "fail bindings", "newer than"),
+        ({"HAMIPY_MEMORY_PATH": "kernel"}, "fail memory", "has no kernel driver"),
+        ({"HAMIPY_MEMORY_PATH": "ioctl"}, "fail limits", "auto, kernel or api"),
+        ({"HAMIPY_MEMORY_PATHS": "api"}, "fail limits", "Did you mean HAMIPY_MEMORY_PATH?"),
+        ({"NVIDIA_VISIBLE_DEVICES": f"GPU-{'0' * 36}"}, "fail cards", "none of the cards"),
         ({"nvml": "absent"}, "fail driver", "does not start"),
         ({"GPU_CORE_UTILIZATION_POLICY": "DISABLE"}, "fail policy", "turns the core cap off"),
         ({"GPU_CORE_UTILIZATION_POLICY": "always"}, "warn policy", "not known"),
@@ -74,3 +82,46 @@ def test_a_cap_that_the_monitor_has_lifted(lab):
         file.write_feedback(utilization_switch=0)
     (problem,) = problems(pod)
     assert "monitor has turned the core cap off" in problem
+
+
+def test_a_card_that_the_pod_was_not_given(lab):
+    given = lab.machine(cards=(8192, 8192)).truth().cards[0].uuid
+    pod = lab.pod(CUDA_DEVICE_MEMORY_LIMIT_0="2000m", NVIDIA_VISIBLE_DEVICES=given)
+    (problem,) = problems(pod)
+    assert problem.startswith("warn cards: Card 1 is visible, but was not given")
+    other = compile_c("int cuMemAlloc_v2(void) { return 0; }", name="libvgpu.so")
+    (problem,) = problems(pod, LD_PRELOAD=other)
+    assert problem.startswith("fail cards: Card 1")
+
+
+def test_more_cards_than_a_slice_can_use(lab):
+    lab.machine(card_count=20)
+    (problem,) = problems(lab.pod("2000m"))
+    assert problem.startswith("fail cards: CUDA shows 20 cards")
+    assert problems(lab.pod("2000m"), CUDA_VISIBLE_DEVICES="18,19") == []
+
+
+@pytest.mark.parametrize("setting", ["api", None])
+def test_on_the_simulator_it_names_the_fallback(lab, setting):
+    findings = json.loads(hamipy(lab.pod("2000m"), "doctor", "--json", HAMIPY_MEMORY_PATH=setting))
+    (found,) = (one for one in findings["findings"] if one["topic"] == "memory")
+    assert (found["level"], "fallback (api)" in found["text"]) == ("ok", True)
+
+
+@pytest.mark.parametrize(
+    ("device", "word", "level", "phrase"),
+    [
+        ("/dev/null", 0, "ok", "(kernel), if the self-test passes."),
+        ("/dev/null", 1, "ok", "(kernel)."),
+        ("/dev/null", 2, "warn", "Pid 7 is on the fallback (api)"),
+        ("/dev/null/missing", 0, "warn", "cannot be opened"),
+    ],
+)
+def test_the_memory_path_beside_a_real_driver(lab, monkeypatch, device, word, level, phrase):
+    monkeypatch.setattr(doctor, "_CONTROL_DEVICE", device)
+    file = OurFile(lab.folder / "x.cache")
+    process = file.join(7, MIB, MIB, path=word)
+    views = view_slice(lab.bare().environment(), file.path).cards
+    found = doctor._memory_path(load_config({}, lab.folder)[0], views, simulated=False)
+    os.close(process)
+    assert (found.level, phrase in found.text) == (level, True)

@@ -1,4 +1,5 @@
 import json
+import os
 import re
 import signal
 import subprocess
@@ -204,3 +205,20 @@ def test_the_node_view_has_every_slice_by_card(lab):
 def test_the_count_is_of_all_cards_whichever_are_shown(lab):
     lab.machine(cards=(8192, 8192))
     assert hamipy(lab.pod("1g"), "smi", "--query-gpu=index,count", PLAIN, "-i", 1) == "1, 2\n"
+
+
+def test_json_names_each_processs_memory_path(lab):
+    file = OurFile(lab.folder / "x.cache")
+    processes = [file.join(7 + word, MIB, MIB, path=word) for word in range(3)]
+    (card,) = json.loads(hamipy(host(lab), "smi", "--json", "--cache", file.path))["cards"]
+    assert [one["memory_path"] for one in card["processes"]] == [None, "kernel", "api"]
+    assert card["memory_path"] == "api"
+    for process in processes:
+        os.close(process)
+
+
+def test_a_process_on_the_simulator_shows_the_api_path(lab):
+    pod = lab.pod("1g")
+    pod.worker()
+    (card,) = json.loads(hamipy(pod, "smi", "--json"))["cards"]
+    assert [card["memory_path"], card["processes"][0]["memory_path"]] == ["api", "api"]
