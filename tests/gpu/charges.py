@@ -31,7 +31,10 @@ def compare(path, rig):
     inside, noise = rig.slice(), CARD_NOISE if rig.level == "card" else 0
     steps, gaps, misses = [], [], []
     for step in _steps(rig, inside.env | {"HAMIPY_MEMORY_PATH": path}):
-        step["charged"] = sum(card.used for card in inside.read().cards)
+        snapshot = inside.read()
+        step["charged"] = sum(card.used for card in snapshot.cards)
+        if (paths := [one.memory_path for one in snapshot.processes]) != [path]:
+            misses.append(f"after {step['step']}, the paths in use are {paths}")
         steps.append(step)
         if not (figure := step["listed"] or step["lost"]):
             raise Skip("NVML has no figure for the process or for the card")

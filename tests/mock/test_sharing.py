@@ -117,6 +117,17 @@ def test_every_order_of_ending_a_handle_an_import_and_two_descriptors(scene):
         scene.is_released(by_a_close=order[-1] in ("sent", "received"))
 
 
+def test_a_new_context_beside_an_import_that_nothing_else_holds(scene):
+    """The driver's figure for the importer then counts that memory as its own."""
+    descriptor = scene.only_a_descriptor()
+    sharing.import_handle(scene.owner, descriptor)
+    sharing.close(scene.owner, descriptor)
+    context = scene.owner.cuCtxCreate_v2(U64, 0, 0)
+    scene.holds()
+    scene.owner.cuCtxDestroy_v2(context)
+    scene.holds()
+
+
 def test_a_duplicated_descriptor(scene):
     first = scene.only_a_descriptor()
     second = scene.owner.call("dup", first)
