@@ -14,6 +14,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.mock import sharing
 from tests.nvmock import Machine, UnknownRequest
 from tests.support import GIB, INT, MIB, ROOT, U32, U64, OutOfMemory, compile_c
 from tests.support.cuda import nvml_processes
@@ -222,6 +223,14 @@ def test_memory_lasts_as_long_as_its_last_holder(mock, driver):
     assert used(mock) == context
     child.kill()
     assert used(mock) == 0
+
+
+def test_an_import_is_on_the_card_that_it_was_exported_from(mock, driver):
+    mock.machine(cards=2)
+    worker = mock.bare().worker(device=1)
+    handle = sharing.import_handle(worker, sharing.export(worker, sharing.exportable(worker, GIB)))
+    properties = worker.cuMemGetAllocationPropertiesFromHandle(INT * 8, handle)
+    assert properties[3] == 1
 
 
 CHURN = """

@@ -52,7 +52,7 @@ static void describe_pid(uint32_t gpu, NV2080_CTRL_GPU_PID_INFO *info)
         return;
     for (struct object *object = NULL; (object = object_after(object));) {
         const struct memory *memory = &state->memories[object->memory];
-        if (!object->client || !memory->video || memory->gpu != gpu || !is_counted(object->class) ||
+        if (!object->client || !memory->video || object->gpu != gpu || !is_counted(object->class) ||
             shown_pid(object->pid) != info->pid)
             continue;
         if (memory->references == 1)

@@ -25,15 +25,26 @@ static NV_STATUS export_at(uint32_t file, uint32_t index, uint32_t client, uint3
     return NV_OK;
 }
 
+/* As _initializeExportObjectFd(). An importer learns from it which card the memory is on. */
+static void note_card(struct file *file, const struct call *call, uint32_t handle)
+{
+    const struct object *device = object_find(call->object->client, handle);
+    file->export_gpu = device ? device->gpu : NV_MAX_DEVICES;
+}
+
 static void export_one(struct call *call)
 {
     const NV0000_CTRL_OS_UNIX_EXPORT_OBJECT_TO_FD_PARAMS *p = call->parameters;
     call->status =
         export_at(file_of(p->fd), 0, call->object->client, p->object.data.rmObject.hObject);
+    if (!call->status)
+        note_card(&state->files[file_of(p->fd)], call, p->object.data.rmObject.hDevice);
 }
 
-static void describe_export(struct file *file, uint16_t count, const uint8_t *metadata)
+static void describe_export(struct file *file, const struct call *call, uint32_t device,
+                            uint16_t count, const uint8_t *metadata)
 {
+    note_card(file, call, device);
     file->export_count = count;
     memcpy(file->export_metadata, metadata, sizeof file->export_metadata);
 }
@@ -47,7 +58,7 @@ static void export_none_yet(struct call *call)
     else if (state->files[slot].export_count)
         call->status = NV_ERR_STATE_IN_USE;
     else
-        describe_export(&state->files[slot], p->maxObjects, p->metadata);
+        describe_export(&state->files[slot], call, p->hDevice, p->maxObjects, p->metadata);
 }
 
 static void export_many(struct call *call)
@@ -60,7 +71,7 @@ static void export_many(struct call *call)
         return;
     }
     if (!file->export_count)
-        describe_export(file, p->maxObjects, p->metadata);
+        describe_export(file, call, p->hDevice, p->maxObjects, p->metadata);
     for (uint32_t i = 0; i < p->numObjects && !call->status; i++)
         call->status = export_at(slot, p->index + i, call->object->client, p->objects[i]);
 }
@@ -73,7 +84,7 @@ static void export_info(struct call *call)
         call->status = NV_ERR_INVALID_PARAMETER;
         return;
     }
-    p->deviceInstance = 0;
+    p->deviceInstance = file->export_gpu;
     p->maxObjects = file->export_count;
     memcpy(p->metadata, file->export_metadata, sizeof file->export_metadata);
 #if DRIVER_MAJOR >= 550

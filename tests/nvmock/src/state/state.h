@@ -17,6 +17,7 @@ struct file {
     bool owns;           /* it has had objects, so the reaper must look at it */
     uint32_t map_memory; /* what the next mmap() of it maps */
     uint64_t map_offset;
+    uint32_t export_gpu;
     uint16_t export_count;
     uint8_t export_metadata[64];
 };
