@@ -33,9 +33,8 @@ static bool call_members(int folder, const char *name)
                             ? mmap(NULL, sizeof *old, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0)
                             : MAP_FAILED;
     if (old != MAP_FAILED) {
-        ADD(old->ours.room_wanted, 1);
+        room_call(old);
         uint64_t deadline = hs_now() + MOST_WAIT;
-        hs_futex_wake(&old->ours.room_wanted);
         while (has_users(fd, old) && hs_now() < deadline)
             hs_sleep(MS);
         munmap(old, sizeof *old);
@@ -73,4 +72,15 @@ void deleted_call_members(const char *path)
             break;
     if (processes)
         closedir(processes);
+}
+
+/* A file that went with its folder was cleaned away, and is not made again. */
+bool deleted_is_to_be_remade(const struct slice *slice)
+{
+    char folder[HS_PATH];
+    hs_copy_text(folder, slice->config.cache, sizeof folder);
+    char *slash = strrchr(folder, '/');
+    if (slash)
+        slash[1] = '\0';
+    return slice_orphaned(slice) && access(folder, W_OK) == 0;
 }

@@ -18,8 +18,9 @@ struct slice {
     bool posix_locks; /* the kernel has no open-file-description locks */
     int life_fd;      /* holds our slot's lock where a mapping cannot; otherwise -1 */
     void *life_page;
-    bool created;    /* this process made the file */
-    bool bequeathed; /* see slice_bequeath */
+    struct slice *older; /* in the list of those that the process has open */
+    bool created;        /* this process made the file */
+    bool bequeathed;     /* see slice_bequeath */
 };
 
 /* ---- file.c */
@@ -36,10 +37,20 @@ int slice_descriptor(struct slice *slice);
 /* Whether the path no longer leads to the mapped file. */
 bool slice_orphaned(const struct slice *slice);
 
+/* ---- room.c */
+
+/* Gives the call's number. */
+uint32_t room_call(struct cache *cache);
+/* What the other processes could give back of this card at the very most. */
+uint64_t room_at_most(const struct slice *slice, int entry);
+/* Whether one of them that can answer has yet to. */
+bool room_is_awaited(const struct slice *slice, int entry, uint32_t call);
+
 /* ---- deleted.c */
 
 /* Wake the processes that still use a deleted file of this path, so that they join the new one. */
 void deleted_call_members(const char *path);
+bool deleted_is_to_be_remade(const struct slice *slice);
 
 /* ---- lock.c: locks on single bytes */
 
@@ -66,6 +77,12 @@ bool slice_has_members(struct slice *slice);
 /* ---- terms.c */
 
 int terms_find_card(struct cache *cache, const char *uuid, int number, struct hs_error *error);
+/* The card's entry, or -1 if it has none. */
+int terms_entry_of(const struct cache *cache, const char *uuid);
+/* A card's memory limit, and its use. With an `entry` of -1 it is the limit that would be stated.
+ */
+uint64_t terms_memory_of(const struct slice *slice, int entry, const char *uuid, int number,
+                         uint64_t *used);
 void terms_state(struct slice *slice, int card, int number, bool may_raise);
 void terms_state_slice(struct slice *slice);
 /* Keep a limit of a deleted file in force in its successor. */

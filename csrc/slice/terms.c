@@ -41,6 +41,25 @@ int terms_find_card(struct cache *cache, const char *uuid, int number, struct hs
     return entry;
 }
 
+int terms_entry_of(const struct cache *cache, const char *uuid)
+{
+    for (int entry = 0; entry < HS_CARDS; entry++)
+        if (strncmp(cache->head.uuids[entry], uuid, HS_UUID) == 0)
+            return entry;
+    return -1;
+}
+
+uint64_t terms_memory_of(const struct slice *slice, int entry, const char *uuid, int number,
+                         uint64_t *used)
+{
+    *used = entry < 0 ? 0 : ledger_used(&slice->cache->ours.cards[entry]);
+    if (entry >= 0)
+        return term_value(&slice->cache->ours.cards[entry].memory);
+    int n = hs_config_position(&slice->config, uuid, number);
+    return n >= 0 && slice->config.memory[n].value > 0 ? (uint64_t)slice->config.memory[n].value
+                                                       : 0;
+}
+
 static bool is_tighter(uint64_t limit, uint64_t than)
 {
     return limit && (!than || limit < than);

@@ -32,7 +32,7 @@ static struct lane *find(CUstream stream, CUcontext handle)
 static struct lane *add(CUstream stream, CUcontext handle, struct context *context)
 {
     struct lane *lane = meter.lanes;
-    while (lane && lane->context)
+    while (lane && (lane->context || lane->users))
         lane = lane->next;
     if (!lane && (lane = calloc(1, sizeof *lane))) {
         lane->next = meter.lanes;
@@ -94,36 +94,61 @@ struct lane *lane_acquire(CUstream stream)
     return lane;
 }
 
-bool lane_record(struct lane *lane, CUevent *event)
+static bool record(CUcontext handle, CUstream stream, CUevent *event)
 {
-    CUcontext popped;
-    bool pushed = LOAD(several_contexts) && !is_current(lane->handle) &&
-                  CUDA(cuCtxPushCurrent_v2, lane->handle) == CUDA_SUCCESS;
+    bool pushed = LOAD(several_contexts) && !is_current(handle) &&
+                  CUDA(cuCtxPushCurrent_v2, handle) == CUDA_SUCCESS;
     if (!*event) {
         CUstreamCaptureMode mode = relax();
         if (CUDA(cuEventCreate, event, CU_EVENT_DISABLE_TIMING) != CUDA_SUCCESS)
             *event = NULL;
         unrelax(mode);
     }
-    bool recorded = *event && CUDA(cuEventRecord, *event, lane->stream) == CUDA_SUCCESS;
+    bool recorded = *event && CUDA(cuEventRecord, *event, stream) == CUDA_SUCCESS;
     if (pushed)
-        (void)CUDA(cuCtxPopCurrent_v2, &popped);
+        (void)CUDA(cuCtxPopCurrent_v2, &handle);
     return recorded;
+}
+
+/* Of two threads that make the same event at once, one leaves its own to the context's end. */
+bool lane_record(struct lane *lane, CUevent *event, bool is_visit)
+{
+    CUevent own = *event;
+    bool recorded;
+    UNLOCKED(lane, is_visit, recorded = record(lane->handle, lane->stream, &own));
+    *event = own;
+    return recorded;
+}
+
+static void destroy(const CUevent events[3])
+{
+    CUstreamCaptureMode mode = relax();
+    for (int i = 0; i < 3; i++)
+        if (events[i])
+            (void)CUDA(cuEventDestroy_v2, events[i]);
+    unrelax(mode);
 }
 
 void lane_free(struct lane *lane, bool events_exist)
 {
     CUevent events[] = {lane->tail, lane->fences[0], lane->fences[1]};
-    CUstreamCaptureMode mode = relax();
-    for (size_t i = 0; events_exist && i < COUNT(events); i++)
-        if (events[i])
-            (void)CUDA(cuEventDestroy_v2, events[i]);
-    unrelax(mode);
     STORE(lane->until, 0);
-    lane->context = NULL;
     lane->watched = false;
+    lane->gone = true;
     lane->serial = 0;
     ADD(context_epoch, 1); /* threads must not take it for the stream that it was */
+    if (events_exist && !lane->users)
+        UNLOCKED(lane, true, destroy(events));
+    lane->context = NULL;
+}
+
+static void await_visitors(const struct lane *lane)
+{
+    while (lane->visitors) {
+        unlock(LOCK_METER);
+        hs_sleep(20 * US);
+        lock(LOCK_METER);
+    }
 }
 
 /* Any stream may join a capture without a call that we see, so while one is open the sampler asks
@@ -131,12 +156,14 @@ void lane_free(struct lane *lane, bool events_exist)
 void meter_capture_begins(void)
 {
     lock(LOCK_METER);
-    for (struct lane *lane = meter.lanes; lane && !LOAD(captures); lane = lane->next) {
-        STORE(lane->until, 0);
-        if (lane->watched && !lane->gone && (!lane->thread || lane->thread == known_lanes))
-            lane->tailed = lane_record(lane, &lane->tail);
-    }
     ADD(captures, 1);
+    for (struct lane *lane = meter.lanes; lane; lane = lane->next) {
+        STORE(lane->until, 0);
+        await_visitors(lane);
+        if (LOAD(captures) == 1 && lane->watched && !lane->gone && !lane->context->pauses &&
+            (!lane->thread || lane->thread == known_lanes))
+            lane->tailed = lane_record(lane, &lane->tail, true);
+    }
     unlock(LOCK_METER);
 }
 
@@ -146,35 +173,46 @@ void meter_stream_ends(CUstream stream)
     lock(LOCK_METER);
     struct lane *lane = stream && !is_default(stream) ? find(stream, NULL) : NULL;
     if (lane && lane->watched && !LOAD(captures))
-        lane->tailed = lane_record(lane, &lane->tail);
-    if (lane && lane->watched && lane->tailed) {
+        lane->tailed = lane_record(lane, &lane->tail, false);
+    if (lane) {
+        await_visitors(lane);
         lane->gone = true;
         STORE(lane->until, 0);
-    } else if (lane) {
-        lane_free(lane, true);
     }
+    if (lane && lane->serial && !(lane->watched && lane->tailed))
+        lane_free(lane, true);
     unlock(LOCK_METER);
-}
-
-void meter_pause(const struct context *context)
-{
-    (void)context;
-    lock(LOCK_METER);
 }
 
 void meter_drop_lanes(void)
 {
     lock(LOCK_METER);
-    for (struct lane *lane = meter.lanes; lane; lane = lane->next)
+    for (struct lane *lane = meter.lanes; lane; lane = lane->next) {
+        await_visitors(lane);
         if (lane->context)
-            lane_free(lane, true);
+            lane_free(lane, !lane->context->pauses);
+    }
     unlock(LOCK_METER);
 }
 
-void meter_resume(const struct context *context, bool ended)
+void meter_pause(struct context *context)
 {
+    lock(LOCK_METER);
+    if (context)
+        context->pauses++;
+    for (struct lane *lane = meter.lanes; context && lane; lane = lane->next)
+        if (lane->context == context)
+            await_visitors(lane);
+    unlock(LOCK_METER);
+}
+
+void meter_resume(struct context *context, bool ended)
+{
+    lock(LOCK_METER);
     for (struct lane *lane = meter.lanes; ended && lane; lane = lane->next)
         if (lane->context == context)
             lane_free(lane, false);
+    if (context)
+        context->pauses--;
     unlock(LOCK_METER);
 }

@@ -18,6 +18,8 @@ struct lane {
     const void *thread;      /* whose per-thread stream it is */
     uint64_t serial;
 
+    /* Calls of ours under way, and those of them that the stream's own user did not prompt. */
+    int users, visitors;
     bool watched, busy;
     bool gone;   /* the stream was destroyed */
     bool tailed; /* `tail` was recorded after its latest launch */
@@ -99,10 +101,20 @@ static inline bool lane_passes(CUstream stream, bool may_ask)
     return true;
 }
 
+/* Driver calls on a lane, with the lock given up meanwhile. */
+#define UNLOCKED(lane, is_visit, ...)                                                              \
+    do {                                                                                           \
+        (lane)->users++, (lane)->visitors += (is_visit);                                           \
+        unlock(LOCK_METER);                                                                        \
+        __VA_ARGS__;                                                                               \
+        lock(LOCK_METER);                                                                          \
+        (lane)->users--, (lane)->visitors -= (is_visit);                                           \
+    } while (0)
+
 /* Takes the lock, and gives the stream's lane with it held; or NULL, without. */
 struct lane *lane_acquire(CUstream stream);
 /* Record one of the lane's events in its stream, from a thread that may use that stream. */
-bool lane_record(struct lane *lane, CUevent *event);
+bool lane_record(struct lane *lane, CUevent *event, bool is_visit);
 void lane_free(struct lane *lane, bool events_exist);
 
 /* These take the lock themselves. */
@@ -110,8 +122,8 @@ void meter_capture_begins(void);
 void meter_stream_ends(CUstream stream);
 /* Around a call that may end a context: the sampler keeps off until meter_resume, which forgets
  * its lanes if it has `ended`. */
-void meter_pause(const struct context *context);
-void meter_resume(const struct context *context, bool ended);
+void meter_pause(struct context *context);
+void meter_resume(struct context *context, bool ended);
 /* Before a call that destroys streams that we cannot name. */
 void meter_drop_lanes(void);
 

@@ -37,13 +37,16 @@ static CUresult query_stream(const struct lane *lane)
     return CUDA(cuStreamQuery, lane->thread ? CU_STREAM_LEGACY : lane->stream);
 }
 
-static bool has_work(const struct lane *lane)
+static bool has_work(struct lane *lane)
 {
-    CUresult state;
-    if (LOAD(captures) || lane->gone)
-        state = lane->tailed ? CUDA(cuEventQuery, lane->tail) : CUDA_SUCCESS;
-    else
-        state = query_stream(lane);
+    CUresult state = CUDA_SUCCESS;
+    CUevent tail = lane->tail;
+    if (lane->context->pauses)
+        return lane->busy;
+    if (!LOAD(captures) && !lane->gone)
+        UNLOCKED(lane, true, state = query_stream(lane));
+    else if (lane->tailed)
+        UNLOCKED(lane, true, state = CUDA(cuEventQuery, tail));
     if (state != CUDA_SUCCESS && state != CUDA_ERROR_NOT_READY)
         meter.failed = true;
     return state == CUDA_ERROR_NOT_READY;
@@ -92,7 +95,7 @@ static void look_at(struct lane *lane, uint64_t now, struct look *look)
     if (lane->busy || launches != lane->sampled_launches)
         lane->active_at = now;
     lane->sampled_launches = launches;
-    if (!lane->busy)
+    if (!lane->busy && lane->watched && !lane->context->pauses)
         retire_if_idle(lane, now);
 }
 

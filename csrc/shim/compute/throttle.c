@@ -85,10 +85,9 @@ static bool sibling_may_be_waiting(const struct hold *hold, uint32_t cap, int64_
 static bool fence_has_passed(struct hold *hold)
 {
     if (hold->fence) {
-        CUstreamCaptureMode mode = LOAD(captures) ? relax() : CU_STREAM_CAPTURE_MODE_RELAXED;
-        CUresult state = CUDA(cuEventQuery, hold->fence);
-        if (mode != CU_STREAM_CAPTURE_MODE_RELAXED) /* no capture begins while we hold the lock */
-            unrelax(mode);
+        CUresult state;
+        UNLOCKED(hold->lane, false, CUstreamCaptureMode mode = relax();
+                 state = CUDA(cuEventQuery, hold->fence); unrelax(mode));
         meter.failed |= state != CUDA_SUCCESS && state != CUDA_ERROR_NOT_READY;
         if (state != CUDA_ERROR_NOT_READY)
             hold->fence = NULL;
@@ -178,7 +177,7 @@ static bool pass_fence(struct hold *hold, uint32_t cap)
     if (!lane->fenced[0] && !lane->fenced[1])
         lane->marks[0] = lane->marks[1] = mark_now(hold, LOAD(lane->launches));
     hold->fence = lane->fenced[last] ? lane->fences[last] : NULL;
-    lane->fenced[!last] = lane_record(lane, &lane->fences[!last]);
+    lane->fenced[!last] = lane_record(lane, &lane->fences[!last], false);
     meter.failed |= !lane->fenced[!last];
     bill_if_unsampled(hold);
     hold->kernel = slice_time_per_launch(hold);
@@ -202,7 +201,7 @@ static void open_lane(struct launch *launch, struct hold *hold)
     struct lane *lane = hold->lane;
     uint32_t cap = meter_cap(hold->card, hold->now);
     bool due = LOAD(lane->launches) >= lane->window_ends || debt_of(hold) > 0;
-    if (cap && due && !pass_fence(hold, cap))
+    if (cap && due && !(pass_fence(hold, cap) && lane->serial == hold->serial))
         return;
     STORE(meter.program_cpu, sched_getcpu() + 1);
     sampler_watch(lane, hold->now);
@@ -243,13 +242,11 @@ void launch_begin(struct launch *launch, CUstream stream)
  * of that time. */
 static void bill_by_hand(const struct launch *launch, CUstream stream, const struct card *card)
 {
-    PER_PROCESS static bool said;
-    if (!SWAP(said, true)) {
-        log_line(LOG_ERROR, "cannot sample GPU time, so the core limit now waits for each launch, "
-                            "which is slower");
-        for (int level = 0; level < shim.slices.depth; level++)
-            STORE(own_slot(level)->meter_failed, 1);
-    }
+    LOG_ONCE(
+        LOG_ERROR,
+        "cannot sample GPU time, so the core limit now waits for each launch, which is slower");
+    for (int level = 0; level < shim.slices.depth; level++)
+        STORE(own_slot(level)->meter_failed, 1);
     CUstreamCaptureMode mode = relax();
     CUresult state;
     while ((state = CUDA(cuStreamQuery, stream)) == CUDA_ERROR_NOT_READY &&
@@ -272,7 +269,7 @@ CUresult launch_end(const struct launch *launch, CUresult result)
     const struct card *card = lane->serial == launch->serial ? lane->context->card : NULL;
     CUstream stream = lane->stream;
     if (card && !launch->by_hand) {
-        lane->tailed = lane_record(lane, &lane->tail);
+        lane->tailed = lane_record(lane, &lane->tail, false);
         meter.failed |= !lane->tailed;
     }
     unlock(LOCK_METER);

@@ -2,10 +2,7 @@
  * own memory, and on the fallback it is all of it. The driver's figure tells, once it is made. */
 #include "shim/control/control.h"
 
-static lister *figures(void)
-{
-    return on_fallback() ? nvml_list : kernel_list;
-}
+#define FIRST_CONTEXT_WAIT (2 * SECOND)
 
 /* The least that a context of the slice has cost in this way. */
 static uint64_t *least_cost(const struct card *card, int level)
@@ -54,21 +51,27 @@ CUresult context_begin(struct request *request, CUdevice device, bool primary)
     slices_rejoin(); /* before the first context there is no watcher to do it */
     survey(card);
     figure_mark(request);
-    uint64_t least = LOAD(*least_cost(card, 0));
-    if (!least && on_fallback()) /* a slice that is under the estimate may still have room */
-        least = min64(estimate(card), max64(usage_room(card), estimate(card) / 2));
-    request->size = least;
-    return request_reserve(request, least, cancel);
+    /* Until the size is known an estimate stands in, and those for whom it leaves no room wait. */
+    for (uint64_t deadline = hs_now() + FIRST_CONTEXT_WAIT;; hs_sleep(MS)) {
+        uint64_t known = LOAD(*least_cost(card, 0));
+        request->size =
+            known || !on_fallback() ? known : min64(estimate(card), max64(usage_room(card), 1));
+        CUresult result = request_reserve(request, request->size, cancel);
+        if (result == CUDA_SUCCESS || known || LOAD(card_state(card, 0)->denied) ||
+            hs_now() > deadline)
+            return result;
+        slices_sweep();
+    }
 }
 
 /* The second half of the self-test. Gives why it fails, or NULL. */
-static const char *self_test(struct card *card, uint64_t seen)
+static const char *self_test(const struct request *request, uint64_t seen)
 {
     if (kernel_fault())
         return kernel_fault();
     if (!seen)
         return "a context was made without a request for video memory";
-    if (!figure_find(card, kernel_list))
+    if (!figure_find(request, kernel_list))
         return "the kernel driver's own figure does not follow the requests that were seen";
     kernel_confirm();
     return NULL;
@@ -89,14 +92,14 @@ static bool choose_method(struct request *request)
     struct card *card = request->card;
     bool was_kernel = !on_fallback();
     if (was_kernel && !SWAP(tested[card->index], true)) {
-        const char *fault = self_test(card, seen_so_far(request));
+        const char *fault = self_test(request, seen_so_far(request));
         if (fault && !fall_back(fault)) {
             STORE(tested[card->index], false);
             return false;
         }
     }
     if (on_fallback() && (was_kernel || !LOAD(usage_of(card)->measured)))
-        figure_find(card, nvml_list);
+        figure_find(request, nvml_list);
     return true;
 }
 
@@ -109,21 +112,22 @@ static bool pay(struct request *request, struct context *context, CUcontext hand
         (void)CUDA(cuCtxPopCurrent_v2, &(CUcontext){0});
     bool measured = LOAD(usage_of(card)->measured);
     uint64_t guess = excess(estimate(card), on_fallback() ? 0 : seen_so_far(request));
-    uint64_t charge;
+    uint64_t charge = 0;
     refusal.card = NULL;
-    if (!allowed ||
-        !figure_fits(request, measured ? figures() : NULL, measured ? 0 : guess, &charge))
-        return false;
+    lister *list = !measured ? NULL : on_fallback() ? nvml_list : kernel_list;
+    bool fits = allowed && figure_fits(request, list, measured ? 0 : guess, &charge);
     memory_lock();
     uint64_t cost = on_fallback() ? charge : excess(usage_unseen(card), request->unseen_before);
-    context->charge = charge;
+    context->charge = fits ? charge : 0;
     memory_unlock();
     for (int level = 0; level < shim.slices.depth; level++) {
         uint64_t *least = least_cost(card, level);
         STORE(own_slot(level)->on[card->entry[level]].estimated, !measured);
-        if (measured && cost && (!LOAD(*least) || cost < LOAD(*least)))
+        if (cost && (!LOAD(*least) || cost < LOAD(*least)))
             STORE(*least, cost);
     }
+    if (!fits)
+        return false;
     context_began(context, handle);
     STORE(context->payment, PAID);
     watcher_start();
@@ -138,31 +142,43 @@ bool context_fits(struct request *request, CUcontext handle)
 }
 
 /* Retains from before a reset still count, and would keep the primary context alive. */
-void context_take_back(struct request *request, CUcontext handle)
+void context_take_back(struct request *request, CUcontext *handle)
 {
     struct card *card = request->card;
-    if (request->context != &card->primary) {
-        (void)CUDA(cuCtxDestroy_v2, handle);
-        if (request->context)
-            STORE(request->context->handle, NULL);
-        return;
-    }
-    (void)CUDA(cuDevicePrimaryCtxRelease_v2, card->device);
-    if (LOAD(card->primary.retains) == request->ticket && primary_is_active(card))
+    bool primary = request->context == &card->primary;
+    (void)(primary ? CUDA(cuDevicePrimaryCtxRelease_v2, card->device)
+                   : CUDA(cuCtxDestroy_v2, *handle));
+    if (primary && LOAD(card->primary.retains) == request->ticket && primary_is_active(card))
         (void)CUDA(cuDevicePrimaryCtxReset_v2, card->device);
+    if (request->context)
+        STORE(request->context->handle, NULL);
+    *handle = NULL;
 }
 
 /* Pools and VMM outlive a context; all else that it allocated does not. */
-void context_settle(struct context *context)
+void context_settle(struct context *context, bool ended)
 {
+    meter_resume(context, ended);
+    if (!ended)
+        return;
     struct card *card = context->card;
     memory_lock();
     pointers_release_context(context);
-    handles_release_context(context);
     (on_fallback() ? usage_doubt : usage_refund)(card, HS_CONTEXT, SWAP(context->charge, 0));
     context_ended(context);
     memory_unlock();
     follow(card);
+}
+
+void green_context_ended(void)
+{
+    ADD(context_epoch, 1);
+    EACH_CARD (card) {
+        bool ended = LOAD(card->primary.alive) && !primary_is_active(card);
+        meter_pause(&card->primary);
+        context_settle(&card->primary, ended);
+        survey(card);
+    }
 }
 
 /* It cannot be refused any more, only charged. */

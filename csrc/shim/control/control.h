@@ -17,13 +17,13 @@ bool unhooked_driver_is_limited(void);
 
 /* ---- contexts.c */
 
-/* The three steps of a call that may begin a context; see TAKE. A context's `handle` is NULL until
- * cuCtxCreate has made it. */
+/* The three steps of a call that may begin a context; see TAKING. */
 CUresult context_begin(struct request *request, CUdevice device, bool primary);
 bool context_fits(struct request *request, CUcontext handle);
-void context_take_back(struct request *request, CUcontext handle);
-/* After the call that ended it. */
-void context_settle(struct context *context);
+void context_take_back(struct request *request, CUcontext *handle);
+/* After meter_pause, and a call that may have ended it. */
+void context_settle(struct context *context, bool ended);
+void green_context_ended(void);
 /* The current context, charged first if it began unseen; or NULL. */
 struct context *context_in_use(void);
 

@@ -4,8 +4,18 @@
 #include <unistd.h>
 
 #include "shim/control/control.h"
+#include "slice/config.h"
 
 static PER_THREAD bool in_start;
+
+/* The only work at load time. A later look-up would clear the program's dlerror, or run in a signal
+ * handler. The process that has the pod's variables may never use the GPU, and may overwrite them.
+ */
+__attribute__((constructor)) static void at_load(void)
+{
+    next_find();
+    pod_publish(environ);
+}
 
 bool fall_back(const char *reason)
 {

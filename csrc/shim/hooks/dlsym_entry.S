@@ -14,6 +14,7 @@ dlsym:
     .cfi_adjust_cfa_offset 24
     mov %rdi, (%rsp)
     mov %rsi, 8(%rsp)
+    mov 24(%rsp), %rdx /* the caller */
     call dlsym_route
     mov (%rsp), %rdi
     mov 8(%rsp), %rsi
@@ -31,6 +32,7 @@ dlsym:
     .cfi_offset 30, -24
     mov x29, sp
     stp x0, x1, [sp, #16]
+    mov x2, x30 /* the caller */
     bl dlsym_route
     mov x16, x1
     cbz x16, 1f

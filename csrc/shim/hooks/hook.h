@@ -1,47 +1,58 @@
-/* The shapes of a CUDA hook. */
+/* The shapes of a CUDA hook. Each takes the symbol, and its parameters and arguments in brackets.
+ */
 #pragma once
 #include "shim/control/control.h"
 
-/* The first line of a hook: pass the call on unless this process is held to a slice. */
-#define UNLESS_ACTIVE(symbol, ...)                                                                 \
-    do {                                                                                           \
-        if (UNLIKELY(LOAD(shim.state) != SHIM_ACTIVE || !real.symbol)) {                           \
-            enum shim_state state_ = shim_catch_up();                                              \
-            if (state_ == SHIM_FAILED)                                                             \
-                return CUDA_ERROR_NOT_INITIALIZED;                                                 \
-            if (state_ != SHIM_ACTIVE || !real.symbol)                                             \
-                return CUDA(symbol, __VA_ARGS__);                                                  \
-        }                                                                                          \
-    } while (0)
+#define UNWRAP(...) __VA_ARGS__
+#define CALL(symbol, arguments) CUDA(symbol, UNWRAP arguments)
 
-/* The body of a hook whose call may take memory. At the kernel driver it only lends its kind and
- * its name to the requests that follow. To charge at the API, `begin` reserves and sets the
- * request's `cancel`; then `fits` settles after the call, and if it cannot, `undo` takes it back.
- */
-// NOLINTBEGIN(bugprone-macro-parentheses): `undo` is a statement
-#define TAKE(symbol, arguments, kind, size, begin, fits, undo)                                     \
-    UNLESS_ACTIVE(symbol, UNWRAP arguments);                                                       \
+/* It passes the call on unless this process is held to a slice. Otherwise the rest of the macro's
+ * arguments are its body, which sets `result`. */
+#define FUNCTION(head, symbol, arguments, ...)                                                     \
+    head                                                                                           \
+    {                                                                                              \
+        if (UNLIKELY(LOAD(shim.state) != SHIM_ACTIVE || !real.symbol) &&                           \
+            (shim_catch_up() != SHIM_ACTIVE || !real.symbol))                                      \
+            return LOAD(shim.state) == SHIM_FAILED ? CUDA_ERROR_NOT_INITIALIZED                    \
+                                                   : CALL(symbol, arguments);                      \
+        CUresult result;                                                                           \
+        __VA_ARGS__;                                                                               \
+        return result;                                                                             \
+    }
+#define HOOK(symbol, parameters, arguments, ...)                                                   \
+    FUNCTION(EXPORT CUresult symbol parameters, symbol, arguments, __VA_ARGS__)
+
+/* A call with a step before it, and one after. */
+#define AROUND(symbol, parameters, arguments, before, ...)                                         \
+    HOOK(symbol, parameters, arguments, before; result = CALL(symbol, arguments); __VA_ARGS__)
+/* A call with a step after its success. */
+#define AFTER(symbol, parameters, arguments, step)                                                 \
+    AROUND(symbol, parameters, arguments, , if (result == CUDA_SUCCESS) step)
+
+/* A call that may take memory. At the kernel driver the hook only lends its kind and its name to
+ * the requests that follow. To charge at the API, `begin` reserves and sets the request's `cancel`;
+ * then `fits` settles after the call, and if it cannot, `undo` takes the call back. */
+#define TAKING(symbol, arguments, kind, size, begin, fits, undo)                                   \
     struct request request = request_begin(#symbol, kind, size);                                   \
-    CUresult result;                                                                               \
     do {                                                                                           \
         if ((result = (begin)) == CUDA_SUCCESS &&                                                  \
-            (result = CUDA(symbol, UNWRAP arguments)) == CUDA_SUCCESS && request.cancel &&         \
+            (result = CALL(symbol, arguments)) == CUDA_SUCCESS && request.cancel &&                \
             UNLIKELY(!(fits))) {                                                                   \
-            struct refusal refused = refusal;                                                      \
             CUstreamCaptureMode mode = relax();                                                    \
             undo;                                                                                  \
             unrelax(mode);                                                                         \
-            refusal = on_fallback() ? refusal : refused;                                           \
             result = OVER_LIMIT;                                                                   \
         }                                                                                          \
-    } while (request_again(&request, &result));                                                    \
-    return result
-// NOLINTEND(bugprone-macro-parentheses)
-#define UNWRAP(...) __VA_ARGS__
+    } while (request_again(&request, &result))
+#define TAKE(symbol, parameters, arguments, ...)                                                   \
+    HOOK(symbol, parameters, arguments, TAKING(symbol, arguments, __VA_ARGS__))
 
-/* A `begin` for the fallback alone. */
+/* A `begin` for the fallback alone, and the `undo` of a call that gave a handle. */
 #define FALLBACK(begin) (UNLIKELY(on_fallback()) ? (begin) : CUDA_SUCCESS)
-/* The `undo` of a call that gave a handle. */
-#define DESTROY(symbol, handle) (void)CUDA(symbol, *(handle)), *(handle) = 0
-/* A call that is never charged at the API. */
-#define NAME(symbol, arguments) TAKE(symbol, arguments, HS_UNANNOUNCED, 0, CUDA_SUCCESS, true, )
+#define DESTROY(symbol, handle) ((void)CUDA(symbol, *(handle)), *(handle) = 0)
+
+/* The call that frees a pointer, or destroys a handle whose cost was measured. */
+#define RELEASE(symbol, parameters, arguments, key, in_stream)                                     \
+    AROUND(symbol, parameters, arguments, struct pointer known;                                    \
+           bool ours = LOAD(pointers_in_use) && pointer_take(key, &known),                         \
+           if (ours && UNLIKELY(pointer_freed(&known, result, in_stream))) survey_frees(false))

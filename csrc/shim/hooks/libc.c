@@ -68,13 +68,13 @@ static CUresult refuse_to_start(void)
     return CUDA_ERROR_NOT_SUPPORTED;
 }
 
-static __attribute__((noinline)) struct route route(void *handle, const char *name)
+static __attribute__((noinline)) struct route route(void *handle, const char *name, void *caller)
 {
     if (handle != RTLD_DEFAULT && handle != RTLD_NEXT) {
         int saved = errno;
         bool starts = !strcmp(name, "cuInit") || !strncmp(name, "cuGetProcAddress", 16);
         libcuda_rebind(handle);
-        starts = starts && libcuda_is_another(handle) && !unhooked_driver_is_limited();
+        starts = starts && libcuda_is_another(handle, caller) && !unhooked_driver_is_limited();
         errno = saved;
         if (starts && libc_dlsym(handle, name))
             return (struct route){refuse_to_start, NULL};
@@ -87,10 +87,10 @@ static __attribute__((noinline)) struct route route(void *handle, const char *na
 }
 
 /* dlsym_entry.S calls this. */
-EARLY struct route dlsym_route(void *handle, const char *name)
+EARLY struct route dlsym_route(void *handle, const char *name, void *caller)
 {
     bool may_be_drivers = (name[0] == 'c' && name[1] == 'u') || (name[0] == 'n' && name[1] == 'v');
     if (may_be_drivers || (handle != RTLD_DEFAULT && handle != RTLD_NEXT))
-        return route(handle, name);
+        return route(handle, name, caller);
     return (struct route){NULL, next_dlsym()};
 }

@@ -143,7 +143,6 @@
     X(cuCtxPopCurrent_v2) \
     X(cuMemGetAllocationGranularity) \
     X(cuMemPoolGetAttribute) \
-    X(cuMemsetD8_v2) \
     X(cuArrayGetMemoryRequirements) \
     X(cuMipmappedArrayGetMemoryRequirements) \
     X(cuDeviceGetGraphMemAttribute) \

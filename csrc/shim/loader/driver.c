@@ -5,10 +5,10 @@
 
 struct driver real;
 
-#define HOOK(symbol, base, version, twin)                                                          \
+#define ROW(symbol, base, version, twin)                                                           \
     {#symbol, #base, (void *)(symbol), (void **)&real.symbol, version, twin},
-static const struct hook cuda_hooks[] = {CUDA_HOOKS(HOOK)};
-static const struct hook nvml_hooks[] = {NVML_HOOKS(HOOK)};
+static const struct hook cuda_hooks[] = {CUDA_HOOKS(ROW)};
+static const struct hook nvml_hooks[] = {NVML_HOOKS(ROW)};
 
 static void *handles[2];
 static bool found[2];

@@ -96,5 +96,6 @@ enum caller { CALLER_COMPUTE, CALLER_GRAPHICS, CALLER_NVML };
 enum caller caller_at(const void *address);
 /* Bring a libcuda that `handle` leads to under our ioctl, if it was loaded past it. */
 void libcuda_rebind(void *handle);
-/* Whether `handle` leads to another libcuda than the one that we hook. */
-bool libcuda_is_another(void *handle);
+/* Whether `handle` leads to another libcuda than the one that we hook. That one may be a loader,
+ * as on WSL2, and is then the `caller`. */
+bool libcuda_is_another(void *handle, void *caller);

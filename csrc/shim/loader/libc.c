@@ -40,8 +40,7 @@ bool is_second_copy(void)
 
 struct next next;
 
-/* At load, since a later look-up would clear the program's dlerror, or run in a signal handler. */
-__attribute__((constructor)) void next_find(void)
+void next_find(void)
 {
     STORE(next.ioctl, libc_dlsym(RTLD_NEXT, "ioctl"));
     STORE(next.close, libc_dlsym(RTLD_NEXT, "close"));

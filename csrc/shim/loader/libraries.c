@@ -44,18 +44,18 @@ enum caller caller_at(const void *address)
     return search.caller;
 }
 
-/* Where that libcuda is loaded, or NULL. */
-static char *libcuda_behind(void *handle, void **init)
+/* Where the libcuda that holds this address is loaded, or NULL. */
+static char *libcuda_at(void *address)
 {
     Dl_info info;
-    bool found = (*init = libc_dlsym(handle, "cuInit")) && dladdr(*init, &info);
-    return found && strstr(file_name(info.dli_fname), "libcuda") ? info.dli_fbase : NULL;
+    bool found = address && dladdr(address, &info) && strstr(file_name(info.dli_fname), "libcuda");
+    return found ? info.dli_fbase : NULL;
 }
 
-bool libcuda_is_another(void *handle)
+bool libcuda_is_another(void *handle, void *caller)
 {
-    void *init;
-    return libcuda_behind(handle, &init) &&
+    void *init = libc_dlsym(handle, "cuInit");
+    return libcuda_at(init) && !libcuda_at(caller) &&
            !(driver_find(LIB_CUDA, false) && init == (void *)real.cuInit);
 }
 
@@ -94,10 +94,9 @@ void libcuda_rebind(void *handle)
 {
     static uint64_t latest;
     uint64_t loads = 0;
-    void *init;
     dl_iterate_phdr(count_loads, &loads);
     uint64_t mark = (uintptr_t)handle ^ loads << 48;
-    char *base = LOAD(latest) == mark ? NULL : libcuda_behind(handle, &init);
+    char *base = LOAD(latest) == mark ? NULL : libcuda_at(libc_dlsym(handle, "cuInit"));
     if (base)
         rebind(base);
     STORE(latest, mark);

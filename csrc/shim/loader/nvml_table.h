@@ -15,6 +15,11 @@
     X(nvmlDeviceGetMPSComputeRunningProcesses, nvmlDeviceGetMPSComputeRunningProcesses, 0, 0) \
     X(nvmlDeviceGetMPSComputeRunningProcesses_v2, nvmlDeviceGetMPSComputeRunningProcesses, 0, 0) \
     X(nvmlDeviceGetMPSComputeRunningProcesses_v3, nvmlDeviceGetMPSComputeRunningProcesses, 0, 0) \
+    X(nvmlDeviceGetAccountingPids, nvmlDeviceGetAccountingPids, 0, 0) \
+    X(nvmlDeviceGetAccountingStats, nvmlDeviceGetAccountingStats, 0, 0) \
+    X(nvmlDeviceGetSamples, nvmlDeviceGetSamples, 0, 0) \
+    X(nvmlDeviceGetEncoderUtilization, nvmlDeviceGetEncoderUtilization, 0, 0) \
+    X(nvmlDeviceGetDecoderUtilization, nvmlDeviceGetDecoderUtilization, 0, 0) \
     X(nvmlDeviceGetUtilizationRates, nvmlDeviceGetUtilizationRates, 0, 0) \
     X(nvmlDeviceGetProcessUtilization, nvmlDeviceGetProcessUtilization, 0, 0) \
     X(nvmlDeviceGetProcessesUtilizationInfo, nvmlDeviceGetProcessesUtilizationInfo, 0, 0) \
@@ -23,6 +28,7 @@
 /* What we call but do not hook. */
 #define NVML_CALLS(X) \
     X(nvmlInit_v2) \
+    X(nvmlSystemGetDriverVersion) \
     X(nvmlDeviceGetCount_v2) \
     X(nvmlDeviceGetHandleByIndex_v2) \
     X(nvmlDeviceGetHandleByUUID) \

@@ -35,6 +35,14 @@ static unsigned int likely_pid(const struct listing *listing)
     return 0;
 }
 
+static unsigned int any_pid(const struct listing *listing)
+{
+    for (int i = 0; i < listing->count; i++)
+        if (bytes_of(listing, listing->entries[i].pid))
+            return listing->entries[i].pid;
+    return 0;
+}
+
 static bool take(struct listing *listing, struct card *card, lister *list, unsigned int pid)
 {
     return (listing->count = list(card, pid, listing->entries)) >= 0;
@@ -71,100 +79,75 @@ bool figure_follow(struct card *card, lister *list)
     return known;
 }
 
-struct search {
-    struct listing candidates, before, with, after;
-};
-
 static bool within(uint64_t a, uint64_t b, uint64_t slack)
 {
     return excess(a, b) <= slack && excess(b, a) <= slack;
 }
 
-/* Zero the pid of each candidate that does not follow an allocation of `size`. Gives how many are
- * left, or -1 if the round could not be run. */
-static int run_round(struct search *search, struct card *card, lister *list, uint64_t size)
+/* List the processes before, with and after an allocation of `size`, and zero the pid of each in
+ * the first list that does not follow it. Gives how many are left, or -1 if the round could not
+ * run. */
+static int run_round(struct listing seen[3], const struct request *request, lister *list,
+                     uint64_t size)
 {
-    struct usage *usage = usage_of(card);
+    struct card *card = request->card;
     CUdeviceptr pointer;
     memory_lock();
     usage_watch(card);
     memory_unlock();
-    bool done =
-        take(&search->before, card, list, 0) && CUDA(cuMemAlloc_v2, &pointer, size) == CUDA_SUCCESS;
+    bool done = take(&seen[0], card, list, 0) && any_pid(&seen[0]) &&
+                CUDA(cuMemAlloc_v2, &pointer, size) == CUDA_SUCCESS;
     if (done) {
-        done = take(&search->with, card, list, 0);
-        (void)CUDA(cuMemFree_v2, pointer);
-        done = done && take(&search->after, card, list, 0);
+        done = take(&seen[1], card, list, 0);
+        done = CUDA(cuMemFree_v2, pointer) == CUDA_SUCCESS && done && take(&seen[2], card, list, 0);
     }
     memory_lock();
-    uint64_t moved = usage->high - usage->low;
-    usage->readers--;
+    uint64_t moved = excess(usage_of(card)->high - usage_of(card)->low, request->reserved);
+    usage_of(card)->readers--;
     memory_unlock();
     /* At the kernel driver we should have seen it too. All else is other threads' doing. */
-    uint64_t seen = on_fallback() ? 0 : size;
+    uint64_t ours = on_fallback() ? 0 : size;
     int left = 0;
-    for (int i = 0; done && i < search->candidates.count; i++) {
-        unsigned int *pid = &search->candidates.entries[i].pid;
-        uint64_t before = bytes_of(&search->before, *pid);
-        if (!before || moved < seen ||
-            !within(bytes_of(&search->with, *pid), before + size, moved - seen) ||
-            !within(bytes_of(&search->after, *pid), before, moved - seen))
+    for (int i = 0; done && i < seen[0].count; i++) {
+        unsigned int *pid = &seen[0].entries[i].pid;
+        uint64_t before = bytes_of(&seen[0], *pid);
+        if (!before || moved < ours ||
+            !within(bytes_of(&seen[1], *pid), before + size, moved - ours) ||
+            !within(bytes_of(&seen[2], *pid), before, moved - ours))
             *pid = 0;
         left += *pid != 0;
     }
     return done ? left : -1;
 }
 
-static unsigned int first_listed(const struct listing *listing)
+/* A round can be spoilt, as by lazy loading. Another pid than our own must win two, since one could
+ * be a neighbour's luck. Where the slice has no room for a round, our own is believed. */
+bool figure_find(const struct request *request, lister *list)
 {
-    for (int i = 0; i < listing->count; i++)
-        if (bytes_of(listing, listing->entries[i].pid))
-            return listing->entries[i].pid;
-    return 0;
-}
-
-/* A round can be spoilt, as by lazy loading, so the search may begin again. */
-static unsigned int search_for(struct search *search, struct card *card, lister *list,
-                               bool *refuted)
-{
+    struct card *card = request->card;
+    struct listing *seen = malloc(3 * sizeof *seen);
     uint64_t random = hs_now() ^ (uint64_t)getpid() << 32;
-    unsigned int known = LOAD(shim.listed_pid);
+    unsigned int pid = 0;
+    unsigned int winner = LOAD(shim.listed_pid);
     int left = 0;
-    int passed = 0;
-    for (int round = 0; round < MOST_ROUNDS; round++) {
-        if (!left &&
-            (!take(&search->candidates, card, list, 0) || !first_listed(&search->candidates)))
-            return 0;
-        if (bytes_of(&search->candidates, known))
-            return known;
-        random = random * UINT64_C(6364136223846793005) + UINT64_C(1442695040888963407);
-        uint64_t size = round_up((round ? 1 + (random >> 61) : 1) * 2 * MIB, card->page);
-        passed = left ? passed : 0;
-        left = run_round(search, card, list, size);
-        *refuted = left == 0;
-        if (likely_pid(&search->candidates)) /* also where the slice has no room for a round */
-            return likely_pid(&search->candidates);
-        if (left == 1 && ++passed >= 2) /* one round could be a neighbour's luck */
-            return first_listed(&search->candidates);
-    }
-    return 0;
-}
-
-bool figure_find(struct card *card, lister *list)
-{
-    struct search *search = malloc(sizeof *search);
-    bool refuted = false;
     CUstreamCaptureMode mode = relax();
     on_trial = true;
-    unsigned int pid = search ? search_for(search, card, list, &refuted) : 0;
+    for (int round = 0; seen && !pid && round < MOST_ROUNDS && (left >= 0 || any_pid(seen));
+         round++) {
+        random = random * UINT64_C(6364136223846793005) + UINT64_C(1442695040888963407);
+        left = run_round(seen, request, list,
+                         round_up((1 + (round ? random >> 61 : 0)) * 2 * MIB, card->page));
+        pid = bytes_of(seen, winner) ? winner : likely_pid(seen);
+        winner = left == 1 ? any_pid(seen) : winner;
+    }
     on_trial = false;
     unrelax(mode);
-    free(search);
+    free(seen);
     STORE(usage_of(card)->measured, pid != 0);
     if (!pid) {
         log_line(LOG_INFO, "the driver does not measure this process on device %d: using estimates",
                  card->device);
-        return !refuted;
+        return left != 0;
     }
     log_line(LOG_DEBUG, "NVML lists this process as pid %u", pid);
     STORE(shim.listed_pid, pid);

@@ -78,7 +78,7 @@ struct request {
     struct card *card;
     struct context *context;
     struct pool *pool;
-    uint64_t reserved, unseen_before, total_before, free_before, ticket;
+    uint64_t reserved, unseen_before, total_before, free_before, estimate, ticket;
 };
 
 /* 1 more than the kind of memory that this thread's CUDA call takes; 0 outside our hooks. */
@@ -116,9 +116,9 @@ void refusal_report(const char *call, uint64_t size);
  * may leave the others out. */
 typedef int lister(struct card *card, unsigned int pid, nvmlProcessInfo_v2_t list[MOST_LISTED]);
 
-/* Find our entry, with a context of the card current. Sets the card's `measured`, and gives false
- * if there are figures and none of them follows what we allocate. */
-bool figure_find(struct card *card, lister *list);
+/* Find our entry, with the request's new context current. Sets the card's `measured`, and gives
+ * false if there are figures and none of them follows what we allocate. */
+bool figure_find(const struct request *request, lister *list);
 /* Charge whatever the figure has beyond the rest of the charge. False if there is no figure. */
 bool figure_follow(struct card *card, lister *list);
 /* Around a call whose cost only the figure can tell, or without a `list` the estimate. Unless it
@@ -130,7 +130,7 @@ extern PER_THREAD bool on_trial;
 
 /* ---- pointers.c: pointers that are charged at the API */
 
-enum pointer_type { POINTER_PLAIN, POINTER_MANAGED, POINTER_POOLED };
+enum pointer_type { POINTER_PLAIN, POINTER_MANAGED, POINTER_POOLED, POINTER_HANDLE };
 
 struct pointer {
     CUdeviceptr address;
@@ -138,6 +138,13 @@ struct pointer {
     enum pointer_type type;
     void *owner; /* a context, or for a pooled pointer its pool */
 };
+
+/* An array or code that the fallback has measured goes in the same table. Its `size` is its charge,
+ * a whole number of the ledger's units, plus its kind. */
+static inline CUdeviceptr handle_key(const void *handle)
+{
+    return (uintptr_t)handle | UINT64_C(1) << 63;
+}
 
 /* There have been some, so a free must look its pointer up. */
 extern bool pointers_in_use;
@@ -152,8 +159,8 @@ bool linear_fits(struct request *request, CUdeviceptr address, uint64_t size,
                  enum pointer_type type);
 /* Before a free. False if the pointer is none of ours. */
 bool pointer_take(CUdeviceptr address, struct pointer *pointer);
-/* After it. */
-void pointer_freed(const struct pointer *pointer, CUresult result, bool in_stream);
+/* After it. True if only a survey can tell what has gone. */
+bool pointer_freed(const struct pointer *pointer, CUresult result, bool in_stream);
 /* Hold the lock for these two. */
 bool pointer_record(const struct pointer *pointer);
 void pointers_release_context(const struct context *context);
@@ -182,7 +189,7 @@ void pool_destroyed(struct pool *pool, CUmemoryPool handle, CUresult result);
 CUresult pool_begin(struct request *request, CUmemoryPool handle, CUstream stream);
 bool pool_fits(struct request *request, CUdeviceptr address);
 /* Undo an allocation that does not fit. */
-void pool_take_back(const struct request *request, CUdeviceptr address, CUstream stream);
+void pool_take_back(const struct request *request, CUdeviceptr *address, CUstream stream);
 /* Bring the pools' charge up to date, after giving back what is idle if it is to `trim`. */
 void pools_refresh(bool trim);
 /* Wait, within bounds, for a stream to reach work that we must undo. */

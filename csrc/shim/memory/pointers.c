@@ -73,23 +73,23 @@ static uint64_t pages_remove(const struct pointer *pointer)
 /* With `doubt`, the driver may still hold the memory. */
 static void release(const struct pointer *pointer, bool doubt)
 {
-    if (pointer->type == POINTER_POOLED) {
-        struct pool *pool = pointer->owner;
+    struct pool *pool = pointer->type == POINTER_POOLED ? pointer->owner : NULL;
+    struct card *card = pool ? pool->card : ((struct context *)pointer->owner)->card;
+    uint64_t kind = pointer->size % (1U << UNIT_SHIFT);
+    if (pool) {
         pool->live -= pointer->size;
-        if (!pool->handle)
-            STORE(usage_of(pool->card)->waits_to_watch, WAITS_WATCHED);
-        return;
-    }
-    struct card *card = ((struct context *)pointer->owner)->card;
-    uint64_t freed = pages_remove(pointer);
-    if (pointer->type == POINTER_MANAGED)
-        usage_of(card)->managed -= freed;
-    if (UNLIKELY(doubt) && pointer->type == POINTER_PLAIN) {
-        usage_doubt(card, HS_ALLOCATIONS, freed);
-        STORE(usage_of(card)->waits_to_watch, WAITS_WATCHED);
+        doubt = !pool->handle;
+    } else if (pointer->type == POINTER_HANDLE) {
+        usage_doubt(card, (enum hs_kind)kind, pointer->size - kind);
+        doubt = true;
     } else {
-        usage_refund(card, HS_ALLOCATIONS, freed);
+        uint64_t freed = pages_remove(pointer);
+        doubt &= pointer->type == POINTER_PLAIN;
+        usage_of(card)->managed -= pointer->type == POINTER_MANAGED ? freed : 0;
+        (doubt ? usage_doubt : usage_refund)(card, HS_ALLOCATIONS, freed);
     }
+    if (doubt)
+        STORE(usage_of(card)->waits_to_watch, WAITS_WATCHED);
 }
 
 bool pointer_record(const struct pointer *pointer)
@@ -167,17 +167,24 @@ bool pointer_take(CUdeviceptr address, struct pointer *pointer)
     return entry != NULL;
 }
 
-void pointer_freed(const struct pointer *pointer, CUresult result, bool in_stream)
+/* The page of a small pointer may be pinned by another, whose free is still in a stream. */
+bool pointer_freed(const struct pointer *pointer, CUresult result, bool in_stream)
 {
+    const struct card *card =
+        pointer->type == POINTER_PLAIN ? ((struct context *)pointer->owner)->card : NULL;
+    bool may_stay = card && pointer->size < card->page && LOAD(frees_pending) &&
+                    LOAD(usage_of(card)->waits_to_watch) && LOAD(usage_of(card)->measured);
     memory_lock();
     mark_pending(pointer, -1);
     if (LIKELY(result == CUDA_SUCCESS))
-        release(pointer, in_stream);
+        release(pointer, in_stream || may_stay);
     else
         pointer_record(pointer);
+    may_stay = may_stay && usage_of(card)->doubted;
     memory_unlock();
     if (in_stream || pointer->type == POINTER_POOLED)
         STORE(frees_pending, true);
+    return !in_stream && (may_stay || pointer->type >= POINTER_POOLED);
 }
 
 void pointers_release_context(const struct context *context)

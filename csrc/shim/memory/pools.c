@@ -158,10 +158,9 @@ CUresult pool_begin(struct request *request, CUmemoryPool handle, CUstream strea
 {
     struct card *card = card_of_stream(stream);
     if (card && !handle) {
-        CUstreamCaptureMode mode = LOAD(captures) ? relax() : CU_STREAM_CAPTURE_MODE_RELAXED;
+        CUstreamCaptureMode mode = relax();
         (void)CUDA(cuDeviceGetMemPool, &handle, card->device);
-        if (mode != CU_STREAM_CAPTURE_MODE_RELAXED)
-            unrelax(mode);
+        unrelax(mode);
     }
     if (!card)
         return CUDA_SUCCESS;
@@ -208,9 +207,10 @@ void stream_drain(CUstream stream)
         (void)CUDA(cuStreamSynchronize, stream);
 }
 
-void pool_take_back(const struct request *request, CUdeviceptr address, CUstream stream)
+void pool_take_back(const struct request *request, CUdeviceptr *address, CUstream stream)
 {
-    (void)CUDA(cuMemFreeAsync, address, stream);
+    (void)CUDA(cuMemFreeAsync, *address, stream);
+    *address = 0;
     stream_drain(stream);
     memory_lock();
     refresh(request->pool, true);

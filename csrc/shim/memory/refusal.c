@@ -1,8 +1,6 @@
 /* A request that finds no room: asking the other processes for some, and leaving evidence. */
-#include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "shim/memory/memory.h"
 
@@ -42,45 +40,6 @@ void request_refund(struct request *request)
     memory_unlock();
 }
 
-/* False, too, for a process that we cannot see. */
-static bool is_stopped(const struct slot *peer, const struct slot *self)
-{
-    char text[128];
-    if (LOAD(peer->pid_namespace) != LOAD(self->pid_namespace))
-        return false;
-    snprintf(text, sizeof text, "/proc/%d/stat", LOAD(peer->pid));
-    int fd = open(text, O_RDONLY | O_CLOEXEC);
-    if (fd < 0)
-        return false;
-    ssize_t length = read(fd, text, sizeof text - 1);
-    close(fd);
-    text[length > 0 ? length : 0] = '\0';
-    const char *name_end = strrchr(text, ')');
-    return name_end && (strncmp(name_end, ") T", 3) == 0 || strncmp(name_end, ") t", 3) == 0);
-}
-
-/* What a process could give back at the very most. On the fallback, unannounced memory may have
- * gone already. */
-static uint64_t idle_at_most(const struct slot *peer, int entry)
-{
-    const uint32_t *by_kind = peer->on[entry].by_kind;
-    uint64_t units = (uint64_t)LOAD(by_kind[HS_POOLS]) + LOAD(by_kind[HS_GRAPHS]);
-    if (LOAD(peer->memory_path) != HS_MEMORY_KERNEL)
-        units += LOAD(by_kind[HS_UNANNOUNCED]);
-    return units << UNIT_SHIFT;
-}
-
-static bool peer_has_yet_to_trim(const struct slice *slice, int entry, uint32_t call)
-{
-    for (int i = 0; i < slots_used(&slice->cache->ours); i++) {
-        const struct slot *peer = &slice->cache->slots[i];
-        if (i != slice->slot && (int32_t)(call - LOAD(peer->trimmed)) > 0 &&
-            idle_at_most(peer, entry) && !is_stopped(peer, &slice->cache->slots[slice->slot]))
-            return true;
-    }
-    return false;
-}
-
 /* Their watchers listen in the outermost slice, to which all of them belong. A trim, or a busy
  * host, is worth a long wait; a peer that is frozen unseen costs that only once. */
 bool refusal_ask_peers(void)
@@ -88,15 +47,11 @@ bool refusal_ask_peers(void)
     PER_PROCESS static bool unanswered;
     const struct slice *slice = LOAD(shim.slices.at[shim.slices.depth - 1]);
     int entry = refusal.card->entry[shim.slices.depth - 1];
-    uint64_t idle = 0;
-    for (int i = 0; i < slots_used(&slice->cache->ours); i++)
-        idle += i == slice->slot ? 0 : idle_at_most(&slice->cache->slots[i], entry);
-    if (idle < excess(refusal.cost, usage_room(refusal.card)))
+    if (room_at_most(slice, entry) < excess(refusal.cost, usage_room(refusal.card)))
         return false;
-    uint32_t call = ADD(slice->cache->ours.room_wanted, 1);
+    uint32_t call = room_call(slice->cache);
     uint64_t deadline = hs_now() + (LOAD(unanswered) ? SHORT_PEER_WAIT : PEER_WAIT);
-    hs_futex_wake(&slice->cache->ours.room_wanted);
-    while (usage_room(refusal.card) < refusal.cost && peer_has_yet_to_trim(slice, entry, call) &&
+    while (usage_room(refusal.card) < refusal.cost && room_is_awaited(slice, entry, call) &&
            hs_now() < deadline) {
         hs_sleep(500 * US);
         slices_sweep(); /* the dead will never answer */

@@ -27,7 +27,7 @@ void cards_of_nvml(struct card_list *list)
     list->count = 0;
     if (NVML(nvmlDeviceGetCount_v2, &count) != NVML_SUCCESS)
         return;
-    for (unsigned int index = 0; index < count && index < MACHINE_CARDS; index++) {
+    for (unsigned int index = 0; index < count && index < HS_INDICES; index++) {
         nvmlDevice_t device;
         if (NVML(nvmlDeviceGetHandleByIndex_v2, index, &device) == NVML_SUCCESS &&
             NVML(nvmlDeviceGetUUID, device, list->uuids[list->count], HS_UUID) == NVML_SUCCESS)
@@ -65,7 +65,7 @@ static int guess_number(CUdevice device, int count)
         visible = strchr(visible, ',') ? strchr(visible, ',') + 1 : NULL;
     int64_t number = 0;
     struct text entry = text_trim(text_of(visible ? visible : ""));
-    if (text_take_number(&entry, &number) && number < MACHINE_CARDS)
+    if (text_take_number(&entry, &number) && number < HS_INDICES)
         return (int)number;
     int before = 0;
     for (CUdevice other = 0; other < count; other++)

@@ -2,13 +2,11 @@
 #pragma once
 #include "shim/loader/driver.h"
 
-/* The most cards that a machine may have. A slice may use HS_CARDS of them. */
-#define MACHINE_CARDS 64
-
 struct context {
     CUcontext handle; /* NULL for a primary one that began unseen */
     struct card *card;
     int attached; /* by cuCtxAttach */
+    int pauses;   /* see meter_pause */
     bool alive;
     enum { UNPAID, PAYING, PAID } payment;
     uint64_t retains; /* how often the primary one has been asked for */
@@ -83,8 +81,8 @@ static inline struct slot *own_slot(int level)
 
 struct card_list {
     int count;
-    char uuids[MACHINE_CARDS + 1][HS_UUID];
-    int numbers[MACHINE_CARDS + 1];
+    char uuids[HS_INDICES + 1][HS_UUID];
+    int numbers[HS_INDICES + 1];
 };
 
 /* From now on, a forked child starts without anything PER_PROCESS. */

@@ -6,11 +6,9 @@
 
 #include "shim/process/process.h"
 
-#define MOST_OPEN 64
-
 PER_PROCESS struct shim shim;
 /* Under LOCK_SLICES, which a fork takes too, so that no child inherits a descriptor's lock. */
-PER_PROCESS static struct slice *opened[MOST_OPEN];
+PER_PROCESS static struct slice *opened;
 
 /* The linker gives the bounds of the PER_PROCESS section. */
 extern char __start_hamipy_process[] __attribute__((visibility("hidden")));
@@ -29,9 +27,8 @@ static void in_parent(void)
 static void in_child(void)
 {
     int saved = errno;
-    for (int i = 0; i < MOST_OPEN; i++)
-        if (opened[i])
-            slice_forget(opened[i]);
+    for (struct slice *slice = opened; slice; slice = slice->older)
+        slice_forget(slice);
     memset(__start_hamipy_process, 0,
            (uintptr_t)__stop_hamipy_process - (uintptr_t)__start_hamipy_process);
     locks_held = 0;
@@ -50,20 +47,11 @@ void forks_watch(void)
     pthread_once(&once, add_fork_handlers);
 }
 
-static void replace_opened(const struct slice *old, struct slice *new)
-{
-    for (int i = 0; i < MOST_OPEN; i++) {
-        if (opened[i] == old) {
-            opened[i] = new;
-            return;
-        }
-    }
-}
-
+/* Only the latest is ever closed. */
 static void close_one(struct slice *slice)
 {
+    opened = slice->older;
     slice_leave(slice);
-    replace_opened(slice, NULL);
     slice_detach(slice);
     free(slice);
 }
@@ -75,7 +63,8 @@ static struct slice *open_one(const struct hs_config *config, bool member, struc
         free(slice);
         return NULL;
     }
-    replace_opened(NULL, slice);
+    slice->older = opened;
+    opened = slice;
     if (!member || slice_claim_slot(slice, error) == 0)
         return slice;
     close_one(slice);
@@ -87,9 +76,6 @@ static int open_chain(struct slices *slices, const struct hs_chain *chain, bool 
 {
     for (int level = 0; level < chain->depth; level++) {
         const struct hs_config *config = &chain->level[level];
-        if (config->memory_path != HS_MEMORY_AUTO) /* the outermost has the operator's file */
-            shim.forced_path = config->memory_path;
-        shim.refuse_graphics |= config->refuse_graphics;
         /* With no limit and no file there is nothing to keep. A member still makes the file if it
          * can, so that its memory counts should a process with a limit follow. */
         bool optional = !hs_config_names_slice(config) && access(config->cache, F_OK) != 0;
@@ -118,6 +104,8 @@ CUresult slices_open(struct slices *slices, bool member)
     CUresult result = CUDA_ERROR_INVALID_VALUE;
     if (chain && hs_config_load(environ, "", chain, &error) == 0) {
         log_set_level(chain->level[0].log_level);
+        shim.forced_path = chain->level[0].memory_path;
+        shim.refuse_graphics = chain->level[0].refuse_graphics;
         result =
             open_chain(&found, chain, member, &error) ? CUDA_ERROR_OPERATING_SYSTEM : CUDA_SUCCESS;
     }
@@ -199,17 +187,6 @@ bool slices_enter(const struct slices *slices, const struct card_list *machine, 
     return true;
 }
 
-/* A file that went with its folder was cleaned away, and is not made again. */
-static bool folder_remains(const struct slice *slice)
-{
-    char folder[HS_PATH];
-    hs_copy_text(folder, slice->config.cache, sizeof folder);
-    char *slash = strrchr(folder, '/');
-    if (slash)
-        slash[1] = '\0';
-    return access(folder, W_OK) == 0;
-}
-
 /* What the old file had in force is carried over, since our environment may not state it. */
 static bool move(int level, struct slice *old, struct slice *new)
 {
@@ -236,8 +213,7 @@ static bool move(int level, struct slice *old, struct slice *new)
     }
     slice_leave(old);
     unlock(LOCK_MEMORY);
-    ADD(old->cache->ours.room_wanted, 1); /* wakes the watchers that have yet to notice */
-    hs_futex_wake(&old->cache->ours.room_wanted);
+    room_call(old->cache); /* wakes the watchers that have yet to notice */
     return true;
 }
 
@@ -248,9 +224,8 @@ void slices_rejoin(void)
     for (int level = 0; level < shim.slices.depth; level++) {
         struct slice *old = shim.slices.at[level];
         struct hs_error error;
-        struct slice *new = slice_orphaned(old) && folder_remains(old)
-                                ? open_one(&old->config, true, &error)
-                                : NULL;
+        struct slice *new =
+            deleted_is_to_be_remade(old) ? open_one(&old->config, true, &error) : NULL;
         if (new && move(level, old, new))
             log_line(LOG_WARNING,
                      "the cache file %s was deleted while in use, and has been made again",

@@ -2,10 +2,8 @@
  * Vulkan read it, and the processes that nvidia-smi lists through a private interface. */
 #include "shim/views/views.h"
 
-/* NVML keeps the card's own sizes. Its hooks need them, and so does the probe's witness. */
 static void show_sizes(const struct view *view, struct info *list, uint32_t count)
 {
-    view_refresh(view);
     for (struct info *info = list; info < list + count; info++) {
         bool is_total = info->index == SIZE_RAM || info->index == SIZE_TOTAL ||
                         info->index == SIZE_HEAP || info->index == SIZE_USABLE;
@@ -16,55 +14,46 @@ static void show_sizes(const struct view *view, struct info *list, uint32_t coun
     }
 }
 
-/* Each process counts as a compute process, whose classes have numbers that end so. */
-static void show_pids(const struct slice *slice, int entry, struct pids *pids)
+/* The classes of compute engines have numbers that end in 0xc0. */
+static void show_pids(const struct view *view, struct pids *pids)
 {
-    bool listed = pids->class % 0x100 == 0xc0 || pids->class == CLASS_DEVICE ||
-                  pids->class == CLASS_SUBDEVICE;
-    pids->count = 0;
-    for (int i = 0; listed && entry >= 0 && i < slots_used(&slice->cache->ours); i++) {
-        const struct slot *slot = &slice->cache->slots[i];
-        if (held_bytes(&slot->on[entry]) && LOAD(slot->pid) && pids->count < COUNT(pids->list))
-            pids->list[pids->count++] = (uint32_t)LOAD(slot->pid);
+    bool is_compute = pids->class % 0x100 == 0xc0 || pids->class == CLASS_SUBDEVICE;
+    pids->count = COUNT(pids->list);
+    show_processes(view, is_compute, &pids->count, pids->list, sizeof *pids->list);
+    pids->count = (uint32_t)min64(pids->count, COUNT(pids->list));
+}
+
+static void show_uses(const struct view *view, struct pid_uses *uses)
+{
+    for (struct pid_use *use = uses->list; use < uses->list + min64(uses->count, COUNT(uses->list));
+         use++) {
+        nvmlAccountingStats_t stats = {0};
+        show_account(view, use->pid, &stats);
+        use->status = use->lent = use->borrowed = 0;
+        use->unshared = stats.maxMemoryUsage;
     }
 }
 
-static void show_uses(const struct slice *slice, int entry, struct pid_uses *uses)
-{
-    for (uint32_t n = 0; n < min64(uses->count, COUNT(uses->list)); n++) {
-        struct pid_use *use = &uses->list[n];
-        use->status = 0;
-        use->unshared = use->lent = use->borrowed = 0;
-        for (int i = 0; entry >= 0 && i < slots_used(&slice->cache->ours); i++)
-            if ((uint32_t)LOAD(slice->cache->slots[i].pid) == use->pid)
-                use->unshared += held_bytes(&slice->cache->slots[i].on[entry]);
-    }
-}
-
+/* NVML keeps the card's own sizes: its hooks need them, and so does the probe's witness. */
 void view_control(const struct rm_control *call, const void *caller)
 {
+    struct sizes_start *sizes = call->parameters;
     bool of_sizes = call->command == GET_SIZES || call->command == GET_SIZES_V1;
-    bool of_pids = call->command == GET_PIDS && call->size == sizeof(struct pids) &&
-                   !((struct pids *)call->parameters)->by_guest;
+    bool of_pids = call->command == GET_PIDS && call->size == sizeof(struct pids);
     bool of_uses = call->command == GET_PID_USE && call->size == sizeof(struct pid_uses);
     struct object device;
     struct view view;
     if (call->status || !(of_sizes || of_pids || of_uses) || serving || inside_nvml ||
         (caller_at(caller) == CALLER_NVML) == of_sizes ||
-        !object_read_device(call->client, call->handle, &device) || !device.uuid[0])
+        !object_read_device(call->client, call->handle, &device) || !device.uuid[0] ||
+        !view_open(device.uuid, of_sizes, &view))
         return;
-    enum answer answer = view_open(device.uuid, of_sizes, &view);
-    if (of_sizes && answer == ANSWER_OURS) {
-        struct sizes_start *sizes = call->parameters;
-        const struct sizes_v1 *old = call->parameters;
-        show_sizes(&view, call->command == GET_SIZES ? sizes->first : old->list, sizes->count);
-    }
-    const struct slice *slice = !of_sizes && (answer == ANSWER_OURS || answer == ANSWER_UNUSED)
-                                    ? view_listed_slice(&view)
-                                    : NULL;
-    int entry = answer == ANSWER_OURS ? view.entries[0] : -1;
-    if (slice && of_pids)
-        show_pids(slice, entry, call->parameters);
-    if (slice && of_uses)
-        show_uses(slice, entry, call->parameters);
+    if (of_sizes)
+        show_sizes(&view,
+                   call->command == GET_SIZES ? sizes->first : ((struct sizes_v1 *)sizes)->list,
+                   sizes->count);
+    else if (of_uses)
+        show_uses(&view, call->parameters);
+    else if (!((struct pids *)call->parameters)->by_guest)
+        show_pids(&view, call->parameters);
 }

@@ -5,25 +5,19 @@
 
 /* ---- slices.c */
 
+/* A card as the slices see it, innermost first. */
 struct view {
-    const struct slices *slices;
-    int entries[HS_DEPTH];
-    struct card *card; /* NULL unless this process has a slot */
+    const struct slices *slices; /* NULL if the limits cannot be read */
+    int entries[HS_DEPTH];       /* -1 while no process of the slice has met the card */
+    const char *uuid;
+    int number; /* NVML's index, for a card with no entry */
 };
 
-/* ANSWER_UNUSED: there is a slice, but none of its processes has met the card. */
-enum answer { ANSWER_DRIVERS, ANSWER_OURS, ANSWER_UNUSED, ANSWER_FAILED };
-
-/* Who answers for this card. It never calls cuInit. To enter a card it asks NVML, so it may not be
- * told to `enter` from inside NVML. */
-enum answer view_open(const char *uuid, bool enter, struct view *view);
-/* Clear the dead away, and bring this process's own charge up to date. */
-void view_refresh(const struct view *view);
-/* The slice whose processes stand in for the card's; or NULL. */
-const struct slice *view_listed_slice(const struct view *view);
-/* The same two for a handle that NVML has accepted. */
-enum answer nvml_view_open(nvmlDevice_t device, struct view *view);
-const struct slice *nvml_listed_slice(nvmlDevice_t device, int *entry);
+/* False if the driver's own figures stand. It never calls cuInit. To enter a card it asks NVML, so
+ * it may not be told to `enter` from inside NVML. */
+bool view_open(const char *uuid, bool enter, struct view *view);
+/* The slot after `slot` in which a process holds memory of the card, or -1. Begin with -1. */
+int view_next_process(const struct view *view, int slot, unsigned int *pid, uint64_t *bytes);
 
 /* ---- memory.c */
 
@@ -33,21 +27,30 @@ struct memory_view {
 
 /* Turn the card's total and free memory into the slice's. False if no slice limits this card. */
 bool view_memory(const struct view *view, struct memory_view *memory);
-/* The same for one of CUDA's cards. */
-bool view_card(struct card *card, bool refresh, struct memory_view *memory);
+/* The same from CUDA's figures, which stop at `most`. */
+bool view_current(const struct context *context, uint64_t most, struct memory_view *memory);
+uint64_t view_total(struct card *card, uint64_t total);
+/* `result` and `memory` are NVML's own. */
+nvmlReturn_t show_memory(const struct view *view, nvmlReturn_t result, nvmlMemory_v2_t *memory);
+nvmlReturn_t show_memory_v1(const struct view *view, nvmlDevice_t device, nvmlMemory_t *memory);
+
+/* ---- nvml.c: each answers as the NVML function of its kind does */
+
+size_t v3_entry_size(void);
+nvmlReturn_t show_processes(const struct view *view, bool is_compute, unsigned int *count,
+                            void *entries, size_t size);
+nvmlReturn_t show_account(const struct view *view, unsigned int pid, nvmlAccountingStats_t *stats);
+nvmlReturn_t show_rates(const struct view *view, nvmlDevice_t device, nvmlUtilization_t *rates);
+nvmlReturn_t show_loads(const struct view *view, void *samples, bool detailed, unsigned int *count,
+                        unsigned long long since);
+/* `member` is the engine's offset in a process's sample. */
+nvmlReturn_t show_engine(const struct view *view, nvmlDevice_t device, nvmlReturn_t result,
+                         unsigned int *percent, size_t member);
+bool is_load(nvmlSamplingType_t type);
+nvmlReturn_t show_samples(const struct view *view, nvmlDevice_t device, nvmlSamplingType_t type,
+                          nvmlValueType_t *kind, unsigned int *count, nvmlSample_t *samples);
 
 /* ---- controls.c */
 
 /* Put the slice's figures into the kernel driver's answer. */
 void view_control(const struct rm_control *call, const void *caller);
-
-/* Call NVML from a hook. NVML calls its own exports, and those inner calls must see no slice. */
-#define NVML_ITSELF(result, symbol, ...)                                                           \
-    do {                                                                                           \
-        if (!driver_find(LIB_NVML, true))                                                          \
-            return NVML_ERROR_LIBRARY_NOT_FOUND;                                                   \
-        inside_nvml++;                                                                             \
-        (result) = NVML(symbol, __VA_ARGS__);                                                      \
-        if (--inside_nvml)                                                                         \
-            return result;                                                                         \
-    } while (0)

@@ -10,24 +10,16 @@ lister nvml_list;
 extern unsigned int nvml_crowd;
 /* Bring the card's charge up to date. Off the fallback it does nothing. */
 void survey(struct card *card);
-/* After a call that may have completed frees in streams. */
-void survey_frees(void);
+/* After a call that may have completed frees in streams, or that was a wait for them. */
+void survey_frees(bool waited);
 
 /* ---- measured.c: calls whose cost is known only afterwards */
 
 CUresult measure_begin(struct request *request, struct context *context, uint64_t least);
-/* The charge belongs to `handle` or, if that is NULL, to the context. `estimate` is for where NVML
- * gives no figure; if it is 0, the fall in the card's free memory is taken. */
-bool measure_fits(struct request *request, void *handle, uint64_t estimate);
-/* Around the call that destroys such a handle. */
-struct entry handle_take(void *handle);
-void handle_destroyed(const struct entry *entry, CUresult result);
-/* Hold the lock. */
-void handles_release_context(const struct context *context);
-
-CUresult array_begin(struct request *request, struct context *context,
-                     CUDA_ARRAY3D_DESCRIPTOR shape, unsigned int levels);
-bool array_fits(struct request *request, void *handle);
+/* The charge belongs to `handle` or, if that is NULL, to the context. */
+bool measure_fits(struct request *request, void *handle);
+CUresult array_begin(struct request *request, struct context *context, unsigned int levels,
+                     CUDA_ARRAY3D_DESCRIPTOR shape);
 CUresult code_begin(struct request *request, struct context *context);
 bool library_fits(struct request *request, CUlibrary library);
 CUresult limit_begin(struct request *request, struct context *context, CUlimit limit, size_t value,
@@ -35,17 +27,18 @@ CUresult limit_begin(struct request *request, struct context *context, CUlimit l
 
 /* ---- vmm.c */
 
+typedef CUmemGenericAllocationHandle vmm_handle;
 struct backing;
 
 CUresult vmm_begin(struct request *request, const CUmemAllocationProp *properties);
-bool vmm_fits(struct request *request, CUmemGenericAllocationHandle handle);
+bool vmm_fits(struct request *request, vmm_handle handle);
 /* Around cuMemRelease. */
-struct backing *vmm_take_handle(CUmemGenericAllocationHandle handle);
+struct backing *vmm_take_handle(vmm_handle handle);
 void vmm_released(struct backing *backing, CUresult result);
 /* Each of these follows a call that succeeded. */
-void vmm_mapped(CUmemGenericAllocationHandle handle, CUdeviceptr address, size_t size);
+void vmm_mapped(vmm_handle handle, CUdeviceptr address, size_t size);
 void vmm_unmapped(CUdeviceptr address, size_t size);
-void vmm_retained(CUmemGenericAllocationHandle handle, CUdeviceptr inside);
+void vmm_retained(vmm_handle handle, CUdeviceptr inside);
 
 /* ---- graphs.c */
 
@@ -53,7 +46,7 @@ void vmm_retained(CUmemGenericAllocationHandle handle, CUdeviceptr inside);
 extern bool graphs_allocate;
 
 CUresult graph_begin(struct request *request, CUstream stream);
-bool graph_fits(struct request *request);
+bool graphs_fit(void);
 /* Undo an upload in this stream that does not fit. */
 void graph_take_back(struct request *request, CUstream stream);
 /* Before a launch: upload the graph, so that one that does not fit never runs. */

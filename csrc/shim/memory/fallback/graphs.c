@@ -4,35 +4,36 @@
 
 PER_PROCESS bool graphs_allocate;
 
-/* Charge each card what its cache has reserved. Gives the first on which that does not fit, unless
- * it is to `force` the charge. */
-static struct card *settle(bool force, uint64_t *growth)
+/* Charge each card what its cache has reserved. False if that does not fit, and is not `forced`. */
+static bool settle(bool forced)
 {
     EACH_CARD (card) {
         cuuint64_t reserved;
-        if (!LOAD(graphs_allocate) || card->device < 0)
-            continue;
         CUstreamCaptureMode mode = relax();
         CUresult result = CUDA(cuDeviceGetGraphMemAttribute, card->device,
                                CU_GRAPH_MEM_ATTR_RESERVED_MEM_CURRENT, &reserved);
         unrelax(mode);
-        if (result != CUDA_SUCCESS)
-            continue;
         memory_lock();
-        *growth = excess(reserved, card->charged[HS_GRAPHS]);
-        bool fits = usage_settle(card, HS_GRAPHS, card->charged[HS_GRAPHS], reserved);
-        if (!fits && force)
-            usage_force(card, HS_GRAPHS, *growth);
+        uint64_t growth = result ? 0 : excess(reserved, card->charged[HS_GRAPHS]);
+        bool fits = result || usage_settle(card, HS_GRAPHS, card->charged[HS_GRAPHS], reserved);
+        if (!fits && forced)
+            usage_force(card, HS_GRAPHS, growth);
         memory_unlock();
-        if (!fits && !force)
-            return card;
+        if (!fits && !forced)
+            return !refuse(card, growth);
     }
-    return NULL;
+    return true;
+}
+
+bool graphs_fit(void)
+{
+    return settle(false);
 }
 
 void graphs_refresh(void)
 {
-    settle(true, &(uint64_t){0});
+    if (LOAD(graphs_allocate))
+        settle(true);
 }
 
 static void cancel(struct request *request)
@@ -48,14 +49,6 @@ CUresult graph_begin(struct request *request, CUstream stream)
         request->cancel = cancel;
     }
     return CUDA_SUCCESS;
-}
-
-bool graph_fits(struct request *request)
-{
-    uint64_t growth;
-    struct card *card = settle(false, &growth);
-    (void)request;
-    return !card || !refuse(card, growth);
 }
 
 /* The upload is waited for, since a trim would spare it. The trim also takes other graphs' idle
@@ -75,7 +68,7 @@ CUresult graph_upload(struct request *request, CUgraphExec graph, CUstream strea
 {
     graph_begin(request, stream);
     CUresult result = request->cancel ? CUDA(cuGraphUpload, graph, stream) : CUDA_ERROR_NOT_READY;
-    if (result != CUDA_SUCCESS || graph_fits(request))
+    if (result != CUDA_SUCCESS || graphs_fit())
         return result == CUDA_ERROR_OUT_OF_MEMORY ? result : CUDA_SUCCESS;
     CUstreamCaptureMode mode = relax();
     graph_take_back(request, stream);

@@ -2,11 +2,7 @@
  * not fit, so the card holds that memory for the moment in between. */
 #include "shim/memory/fallback/fallback.h"
 
-#define KIND_BITS 3
 #define SMALL_ARRAY_STEP (UINT64_C(64) << 10)
-
-/* The value is the charge, above its kind. The owner is the context. */
-PER_PROCESS static struct table handles;
 
 /* 0 if the driver will not say. */
 static uint64_t card_free(void)
@@ -33,69 +29,27 @@ CUresult measure_begin(struct request *request, struct context *context, uint64_
     return request_reserve(request, least, cancel);
 }
 
-static void remember(const struct entry *entry)
-{
-    if (table_reserve(&handles, 1)) /* or else it stays charged */
-        *table_add(&handles, entry->key) = *entry;
-}
-
-/* NVML's lists are slow, so they are read only if the card's free memory has moved. */
-bool measure_fits(struct request *request, void *handle, uint64_t estimate)
+/* NVML's lists are slow, so they are read only if the card's free memory has moved. Without them,
+ * its fall stands in for an estimate. */
+bool measure_fits(struct request *request, void *handle)
 {
     uint64_t now = card_free();
-    uint64_t charge;
-    bool moved = !now || now != request->free_before || request->reserved;
+    uint64_t estimate =
+        request->estimate || !now ? request->estimate : excess(request->free_before, now);
+    uint64_t charge = 0;
     bool measured = LOAD(usage_of(request->card)->measured);
-    estimate = estimate || !now ? estimate : excess(request->free_before, now);
-    if (!figure_fits(request, measured && moved ? nvml_list : NULL,
-                     measured && !moved ? 0 : estimate, &charge))
+    bool unmoved = measured && now && now == request->free_before && !request->reserved;
+    if (!unmoved && !figure_fits(request, measured ? nvml_list : NULL, estimate, &charge))
         return false;
     memory_lock();
-    if (handle)
-        remember(&(struct entry){(uintptr_t)handle, charge << KIND_BITS | request->kind,
-                                 request->context});
-    else if (request->kind == HS_CONTEXT)
-        request->context->charge += charge;
+    if (handle && (charge || request->kind == HS_ALLOCATIONS))
+        pointer_record(&(struct pointer){handle_key(handle), charge + request->kind, POINTER_HANDLE,
+                                         request->context});
+    charge = handle || measured ? 0 : charge; /* or else only the context's end can refund it */
+    usage_relabel(request->card, request->kind, HS_CONTEXT, charge);
+    request->context->charge += charge;
     memory_unlock();
     return true;
-}
-
-static void doubt(const struct entry *entry)
-{
-    usage_doubt(((struct context *)entry->owner)->card, entry->value % (1 << KIND_BITS),
-                entry->value >> KIND_BITS);
-}
-
-struct entry handle_take(void *handle)
-{
-    memory_lock();
-    struct entry *found = table_find(&handles, (uintptr_t)handle);
-    struct entry entry = found ? *found : (struct entry){0};
-    if (found)
-        table_remove(&handles, found);
-    memory_unlock();
-    return entry;
-}
-
-/* A small array may leave others in its page, so only NVML can tell what has gone. */
-void handle_destroyed(const struct entry *entry, CUresult result)
-{
-    if (!entry->key)
-        return;
-    memory_lock();
-    (result == CUDA_SUCCESS ? doubt : remember)(entry);
-    memory_unlock();
-    survey(((struct context *)entry->owner)->card);
-}
-
-void handles_release_context(const struct context *context)
-{
-    for (size_t i = 0; i < handles.size; i++) {
-        while (handles.entries[i].key && handles.entries[i].owner == context) {
-            doubt(&handles.entries[i]);
-            table_remove(&handles, &handles.entries[i]);
-        }
-    }
 }
 
 /* No call gives an array's size, but one does for a twin whose mapping is deferred, and such a twin
@@ -119,21 +73,15 @@ static uint64_t size_of_twin(CUDA_ARRAY3D_DESCRIPTOR shape, unsigned int levels,
 }
 
 /* An array with no memory of its own is paid for by cuMemCreate. */
-CUresult array_begin(struct request *request, struct context *context,
-                     CUDA_ARRAY3D_DESCRIPTOR shape, unsigned int levels)
+CUresult array_begin(struct request *request, struct context *context, unsigned int levels,
+                     CUDA_ARRAY3D_DESCRIPTOR shape)
 {
     if (!context || shape.Flags & (CUDA_ARRAY3D_SPARSE | CUDA_ARRAY3D_DEFERRED_MAPPING))
         return CUDA_SUCCESS;
-    uint64_t page = context->card->page;
     request->size = size_of_twin(shape, levels, context->card->device);
-    return measure_begin(request, context,
-                         request->size > page / 2 ? round_up(request->size, page) : 0);
-}
-
-bool array_fits(struct request *request, void *handle)
-{
-    return measure_fits(request, handle,
-                        max64(request->reserved, round_up(request->size, SMALL_ARRAY_STEP)));
+    bool small = request->size <= context->card->page / 2;
+    request->estimate = round_up(request->size, small ? SMALL_ARRAY_STEP : context->card->page);
+    return measure_begin(request, context, small ? 0 : request->estimate);
 }
 
 CUresult code_begin(struct request *request, struct context *context)
@@ -149,7 +97,7 @@ bool library_fits(struct request *request, CUlibrary library)
     CUstreamCaptureMode mode = relax();
     (void)CUDA(cuLibraryGetModule, &module, library);
     unrelax(mode);
-    return measure_fits(request, library, 0);
+    return measure_fits(request, library);
 }
 
 /* A stack is for every thread that the card can hold. The heap comes with a later launch. */
@@ -161,8 +109,7 @@ CUresult limit_begin(struct request *request, struct context *context, CUlimit l
     const struct card *card = context->card;
     uint64_t more = excess(value, *old);
     uint64_t stack = limit == CU_LIMIT_STACK_SIZE ? min64(more, UINT32_MAX) * card->threads : 0;
-    request->size = round_up(limit == CU_LIMIT_MALLOC_HEAP_SIZE ? more : stack, card->page);
-    /* Without NVML only the context's end would ever refund it. */
-    request->kind = LOAD(usage_of(card)->measured) ? HS_UNANNOUNCED : HS_CONTEXT;
+    request->size = limit == CU_LIMIT_MALLOC_HEAP_SIZE ? more : stack;
+    request->estimate = round_up(request->size, card->page);
     return measure_begin(request, context, stack);
 }

@@ -42,12 +42,12 @@ void survey(struct card *card)
     errno = saved;
 }
 
-void survey_frees(void)
+void survey_frees(bool waited)
 {
     pools_refresh(false);
     EACH_CARD (card) {
         int left = LOAD(usage_of(card)->waits_to_watch);
-        if (left && CAS(usage_of(card)->waits_to_watch, left, left - 1))
+        if (left && CAS(usage_of(card)->waits_to_watch, left, left - waited))
             survey(card);
     }
 }

@@ -6,7 +6,7 @@
 
 struct backing {
     struct card *card;
-    CUmemGenericAllocationHandle handle;
+    vmm_handle handle;
     uint64_t size;
     uint32_t references; /* handles and mappings */
 };
@@ -45,7 +45,7 @@ CUresult vmm_begin(struct request *request, const CUmemAllocationProp *propertie
     return request->card ? request_reserve(request, request->size, request_refund) : CUDA_SUCCESS;
 }
 
-bool vmm_fits(struct request *request, CUmemGenericAllocationHandle handle)
+bool vmm_fits(struct request *request, vmm_handle handle)
 {
     struct backing *backing = malloc(sizeof *backing);
     memory_lock();
@@ -60,7 +60,7 @@ bool vmm_fits(struct request *request, CUmemGenericAllocationHandle handle)
 }
 
 /* The entry goes first: the value may be another thread's before the release returns. */
-struct backing *vmm_take_handle(CUmemGenericAllocationHandle handle)
+struct backing *vmm_take_handle(vmm_handle handle)
 {
     memory_lock();
     struct entry *entry = table_find(&handles, handle + 1);
@@ -83,7 +83,7 @@ void vmm_released(struct backing *backing, CUresult result)
     memory_unlock();
 }
 
-void vmm_mapped(CUmemGenericAllocationHandle handle, CUdeviceptr address, size_t size)
+void vmm_mapped(vmm_handle handle, CUdeviceptr address, size_t size)
 {
     memory_lock();
     const struct entry *entry = table_find(&handles, handle + 1);
@@ -121,7 +121,7 @@ void vmm_unmapped(CUdeviceptr address, size_t size)
     memory_unlock();
 }
 
-void vmm_retained(CUmemGenericAllocationHandle handle, CUdeviceptr inside)
+void vmm_retained(vmm_handle handle, CUdeviceptr inside)
 {
     memory_lock();
     const struct entry *mapping = first_mapping(inside, inside + 1);
