@@ -1,10 +1,13 @@
 """So much memory on a card, with the mock's ledger as the judge."""
 
+import pytest
+
 from tests.mock.expected import judge
 from tests.support import MIB, U64
 from tests.support.cuda import create, total
 
 PTX_HEAD = ".version 7.0\n.target sm_50\n.address_size 64\n"
+with_control = pytest.mark.parametrize("control", [False, True], ids=["slice", "control"])
 
 
 def kernel_with_table(size):

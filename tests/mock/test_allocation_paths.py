@@ -2,18 +2,14 @@
 
 import pytest
 
-from tests.mock.budget import Budget, kernel_with_table
-from tests.mock.expected import judge, known_fault, with_control
+from tests.mock.budget import Budget, kernel_with_table, with_control
+from tests.mock.expected import judge
 from tests.support import MIB, U64, OutOfMemory, allocators
 from tests.support.cuda import OUT_OF_MEMORY, allocate, assert_room
 
 # It is no whole number of a pool's steps above a context, on any driver.
 LIMIT = 1010
 SIZES = (300 * MIB, 70 * MIB, 16 * MIB + 1, 2 * MIB)
-POOL = "a pool grows past the limit before the allocation is refused"
-OVERSHOOT = dict.fromkeys(("pool", "pool_per_thread", "pool_freed_plainly", "own_pool"), POOL)
-OVERSHOOT["graph"] = "a graph's memory is taken from the card before its launch is refused"
-OVERSHOOT["module"] = "a module is loaded onto the card before it is refused"
 
 
 def module(worker, size):
@@ -46,12 +42,8 @@ def fill_and_free(budget, path):
     return full
 
 
-@pytest.mark.parametrize(
-    "name",
-    [pytest.param(n, marks=known_fault(OVERSHOOT[n])) if n in OVERSHOOT else n for n in PATHS],
-)
+@pytest.mark.parametrize("name", PATHS)
 def test_a_path_gets_what_a_card_of_that_size_would_give(mock, driver, name):
-    """A known fault excuses only the peak. All else is asserted for every path."""
     right = fill_and_free(Budget(mock, LIMIT, control=True), PATHS[name])
     one, two = Budget(mock, LIMIT), Budget(mock, 2000, LIMIT)
     allocate(two.pod.worker(), 1500 * MIB)
@@ -98,7 +90,7 @@ def test_processes_share_a_limit_and_a_kill_frees_it(mock, driver):
     assert budget.peak() == LIMIT * MIB
 
 
-@with_control("a slice's first context is made on the card before it is refused")
+@with_control
 def test_a_context_that_does_not_fit_takes_nothing(mock, driver, control):
     budget = Budget(mock, 50, control=control)
     worker = budget.pod.process()

@@ -5,8 +5,8 @@ Each control has no library, and a card with 2000 MiB free.
 
 import pytest
 
-from tests.mock.budget import PTX_HEAD, Budget, kernel_with_table
-from tests.mock.expected import judge, with_control
+from tests.mock.budget import PTX_HEAD, Budget, kernel_with_table, with_control
+from tests.mock.expected import judge
 from tests.mock.timed import MS, Card, do
 from tests.support import MIB, U64
 from tests.support.cuda import OUT_OF_MEMORY, PAGE, create, fits, launch, load_kernel, new_stream
@@ -38,7 +38,7 @@ def run(worker, text):
     return launched or attempt(worker, "cuCtxSynchronize")
 
 
-@with_control("the stack that a kernel's frame needs is taken at its launch, and is not refused")
+@with_control
 def test_a_deep_stack_is_refused(mock, driver, control):
     """Every thread that the card can hold gets the stack."""
     budget = Budget(mock, 2000, control=control)
@@ -50,7 +50,7 @@ def test_a_deep_stack_is_refused(mock, driver, control):
     budget.judge(worker, (small, limit, large) == (0, OUT_OF_MEMORY, OUT_OF_MEMORY), figure)
 
 
-@with_control("the device heap is taken at the first launch that needs it, and is not refused")
+@with_control
 def test_a_heap_that_fits_runs_and_a_larger_one_is_refused(mock, driver, control):
     def with_heap(mib):
         worker.use_device()
@@ -64,7 +64,7 @@ def test_a_heap_that_fits_runs_and_a_larger_one_is_refused(mock, driver, control
     budget.judge(worker, small == 0 and large != 0, f"1500 MiB: {small}, 6000 MiB: {large}")
 
 
-@with_control("a pool's memory whose free is still queued is not reused by another stream")
+@with_control
 def test_memory_that_one_stream_is_about_to_free_serves_another(mock, driver, control):
     """libcuda first tries to grow the pool. Only when the card refuses does it reuse the memory."""
     budget = Budget(mock, 2000, control=control)
@@ -86,7 +86,7 @@ def judge_a_new_context(budget, worker):
     budget.judge(worker, True, "context 0")
 
 
-@pytest.mark.parametrize("control", [False, True])
+@with_control
 def test_the_first_context_fits_beside_memory_that_needs_none(mock, driver, control):
     budget = Budget(mock, 2000, control=control)
     worker = budget.pod.process()
@@ -95,7 +95,7 @@ def test_the_first_context_fits_beside_memory_that_needs_none(mock, driver, cont
     judge_a_new_context(budget, worker)
 
 
-@with_control("memory that outlives a reset is charged again, as part of the next context")
+@with_control
 @pytest.mark.parametrize("kind", ["vmm", "pool"])
 def test_a_context_fits_beside_memory_that_outlived_the_last(mock, driver, control, kind):
     budget = Budget(mock, 2000, control=control)
@@ -109,7 +109,7 @@ def test_a_context_fits_beside_memory_that_outlived_the_last(mock, driver, contr
     judge_a_new_context(budget, worker)
 
 
-@with_control("a lazily loaded kernel is charged late, so an allocation just after it overshoots")
+@with_control
 def test_an_allocation_just_after_a_lazy_load_sees_its_cost(mock, driver, control):
     """cudart loads each of PyTorch's kernels in this way. A limiter that learns of it from a timer
     is right whenever that fires in between, so there are many rounds."""

@@ -6,7 +6,6 @@ import re
 import pytest
 
 from tests.mock.budget import Budget
-from tests.mock.expected import judge, with_control
 from tests.support import MIB
 from tests.support.commands import hamipy, host
 from tests.support.cuda import allocate
@@ -27,15 +26,14 @@ NVML = """
 class Scene:
     """On each card, two of the slice's processes and a neighbour. The sizes are the ledger's."""
 
-    def __init__(self, mock, limits, neighbours=True):
+    def __init__(self, mock, limits):
         budget = Budget(mock, *limits)
         self.pod, self.memory, self.processes = budget.pod, [], []
         for card, limit in enumerate(budget.limits):
             workers = [self.pod.worker(device=card) for _ in range(2)]
             allocate(workers[0], 100 * MIB)
             allocate(workers[1], (300 + 50 * card) * MIB)
-            if neighbours:
-                allocate(mock.pod("4g").worker(device=card), 3000 * MIB)
+            allocate(mock.pod("4g").worker(device=card), 3000 * MIB)
             used = self.pod.held(card)
             self.memory.append([limit, used, limit - used])
             uses = ([w.pid, mock.ledger().process(w.pid).cards[card].used] for w in workers)
@@ -75,16 +73,12 @@ def test_nvidia_smis_memory(scene):
     assert sizes(scene.query("--query-gpu=memory.total,memory.used,memory.free")) == scene.memory
 
 
-@with_control("nvidia-smi lists processes through a private interface, which shows neighbours too")
-def test_nvidia_smis_processes(mock, driver, control):
-    """The control has no neighbours."""
-    scene = Scene(mock, (2000, 1000), neighbours=not control)
+def test_nvidia_smis_processes(scene):
     ours = sorted(process for card in scene.processes for process in card)
     table = re.findall(r"(\d+) +C +\S+ +(\d+)MiB", scene.smi())
     query = scene.query("--query-compute-apps=pid,used_memory")
     lists = [sorted(sizes(rows, 1)) for rows in (table, query)]
-    assert all(process in listed for process in ours for listed in lists)
-    judge(lists == [ours, ours], f"it lists {lists}")
+    assert lists == [ours, ours]
 
 
 def test_hamipy_smi(mock, scene):
@@ -100,7 +94,7 @@ def test_hamipy_smi(mock, scene):
 
 @pytest.mark.parametrize("where", ["in the slice", "on the host"])
 def test_hamipy_smi_answers_scripts_as_nvidia_smi_does(mock, driver, where):
-    scene = Scene(mock, (2000, 1000), neighbours=where == "on the host")
+    scene = Scene(mock, (2000, 1000))
     scene.pod = scene.pod if where == "in the slice" else host(mock)
     gpu = "driver_version,count,index,name,uuid,temperature.gpu"
     gpu += ",memory.total,memory.reserved,memory.used,memory.free"

@@ -72,7 +72,12 @@ def test_a_wheel_keeps_the_promise_of_its_name(machine):
 @pytest.mark.parametrize("machine", MACHINES)
 def test_a_bare_library_exports_the_hook_table(machine):
     names = exports(DIST / f"libhamipy-{machine}.so")
-    assert {name for name in names if not name.startswith("hamipy_")} == {"dlsym", *hook_table()}
+    assert {name for name in names if not name.startswith("hamipy_")} == {
+        "dlsym",
+        "ioctl",
+        "close",
+        *hook_table(),
+    }
 
 
 def test_the_bundle_holds_all_that_it_needs_but_glibc_2_17():

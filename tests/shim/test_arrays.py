@@ -98,6 +98,6 @@ def test_an_unbacked_array_is_paid_for_by_its_tiles_alone(lab, flag, holds):
     worker.cuMemMapArrayAsync(mapping, 1, 0)
     assert pod.charged() == CONTEXT + 64 * MIB
     worker.cuMemRelease(tiles)
-    assert pod.charged() == pod.held() == CONTEXT + 64 * MIB * holds
+    assert_room(worker, GIB - CONTEXT - 64 * MIB * holds)
     worker.cuArrayDestroy(array)
-    assert pod.charged() == CONTEXT
+    assert_room(worker, GIB - CONTEXT)

@@ -41,7 +41,11 @@ def test_it_needs_glibc_2_17_and_nothing_else():
 def test_it_exports_its_hook_table_and_little_else():
     assert hooked() == set(hook_table())
     others = set(exports(paths.library())) - hooked()
-    assert {name for name in others if not name.startswith("hamipy_")} <= {"dlsym", "dlvsym"}
+    assert {name for name in others if not name.startswith("hamipy_")} == {
+        "dlsym",
+        "ioctl",
+        "close",
+    }
 
 
 def old_glibc():

@@ -204,9 +204,8 @@ def test_graphics_memory_over_the_limit_stops_further_growth_until_it_goes(lab):
     assert fits(worker, GIB - CONTEXT)
 
 
-@pytest.mark.parametrize("counted", [False, True])
-def test_managed_memory_that_is_not_on_the_card_hides_nothing(lab, counted):
-    worker = lab.pod("1g").worker(nvml_counts_managed=counted)
+def test_managed_memory_that_is_not_on_the_card_hides_nothing(lab):
+    worker = lab.pod("1g").worker()
     unload = module(worker, 100 * MIB)
     with lab.sim.fail("cuMemAllocManaged", times=None), pytest.raises(OutOfMemory):
         managed(worker, MIB)

@@ -182,12 +182,9 @@ def test_nobody_joins_a_file_that_is_still_being_adopted(lab):
         assert nvml_memory(worker) == (100 * MIB, 48 * MIB, 52 * MIB)
 
 
-@pytest.mark.parametrize(
-    ("count", "limit", "machine"), [(128, "4g", {}), (300, "1g", {"context_mib": 2})]
-)
-def test_a_crowd_starts_with_no_queue(lab, count, limit, machine):
-    lab.machine(**machine)
-    pod = lab.pod(limit)
+def test_a_crowd_starts_with_no_queue(lab):
+    """The limit has room for each context at the estimate, which is all that is known yet."""
+    pod, count = lab.pod("100g"), 300
     crowd = [pod.process() for _ in range(count)]
     for worker in crowd:
         worker.send("cuInit", 0)
@@ -198,6 +195,21 @@ def test_a_crowd_starts_with_no_queue(lab, count, limit, machine):
         for worker in crowd:
             worker.send("cuDevicePrimaryCtxRetain", U64(), 0)
         wait_for(lambda: rule.hits, count)
+
+
+def test_a_crowd_of_first_contexts_passes_the_limit_by_one_at_most(lab):
+    pod = lab.pod("2000m")
+    crowd = [pod.process() for _ in range(24)]
+    for worker in crowd:
+        worker.cuInit(0)
+    with lab.sim.delay("cuDevicePrimaryCtxRetain", 0.3, late=True):
+        for worker in crowd:
+            worker.send("cuDevicePrimaryCtxRetain", U64(), 0)
+        most = 0
+        while not all(worker.finished() for worker in crowd):
+            most = max(most, lab.sim.truth().cards[0].used)
+    assert [worker.receive() for worker in crowd].count(0) == 2000 * MIB // CONTEXT
+    assert 2000 * MIB - CONTEXT < most <= 2000 * MIB + CONTEXT
 
 
 def test_a_start_takes_no_context_of_ours(lab):

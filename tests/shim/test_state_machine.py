@@ -28,7 +28,6 @@ INJECTED = 999
 # The simulator's switches that bear on memory: each one's default, and its other way.
 SWITCHES = {
     "managed_eager": (False, True),
-    "nvml_counts_managed": (False, True),
     "nvml_lists_thread": (False, True),
     "nvml_pids": ("container", "host"),
     "pitch_bytes": (512, 32),

@@ -1,4 +1,4 @@
-"""NVML's figure and the books are compared while other things change them."""
+"""NVML's figure and the charge are compared while other things change them."""
 
 import pytest
 
@@ -30,25 +30,11 @@ def test_another_threads_trim_is_no_part_of_what_a_call_costs(lab):
     assert pod.charged() == pod.held() == CONTEXT + 16 * MIB
 
 
-def test_another_threads_trim_does_not_spoil_the_trial_of_managed_memory(lab):
-    pod = lab.pod("1g")
-    worker = pod.worker(nvml_counts_managed=True)
-    rival = worker.thread().use_device()
-    pool = pool_with_idle_memory(worker)
-    trying = lab.sim.delay("cuMemsetD8", 0.1, times=1)
-    worker.send("cuMemAllocManaged", pointer := U64(), 64 * MIB, 1)
-    wait_for(lambda: trying.hits, 1)
-    rival.cuMemPoolTrimTo(pool, 0)
-    assert worker.receive() == 0
-    worker.cuMemPrefetchAsync(pointer.value, 64 * MIB, 0, 0)
-    assert_room(worker, GIB - CONTEXT - 64 * MIB)
-
-
 @pytest.mark.parametrize("path", [own_pool, linear_freed_in_a_stream])
 @pytest.mark.parametrize("eager", [False, True])
 def test_new_managed_memory_does_not_hide_what_a_synchronize_releases(lab, path, eager):
     pod = lab.pod("1g")
-    worker = pod.worker(nvml_counts_managed=True, managed_eager=eager)
+    worker = pod.worker(managed_eager=eager)
     managed(worker, 2 * MIB)(worker)
     path(worker, 128 * MIB)(worker)
     managed(worker, 64 * MIB)
@@ -58,7 +44,7 @@ def test_new_managed_memory_does_not_hide_what_a_synchronize_releases(lab, path,
 
 def test_managed_memory_does_not_hide_the_end_of_a_destroyed_pool(lab):
     pod = lab.pod("1g")
-    worker = pod.worker(nvml_counts_managed=True)
+    worker = pod.worker()
     release = own_pool(worker, 128 * MIB)
     managed(worker, 64 * MIB)
     release(worker)
@@ -68,7 +54,7 @@ def test_managed_memory_does_not_hide_the_end_of_a_destroyed_pool(lab):
 
 def test_a_destroyed_pools_live_memory_is_not_netted_against_managed_memory(lab):
     pod = lab.pod("1g")
-    worker = pod.worker(nvml_counts_managed=True)
+    worker = pod.worker()
     pointer = worker.cuMemAllocManaged(U64, 64 * MIB, 1)
     own_pool(worker, 128 * MIB)
     worker.cuMemPrefetchAsync(pointer, 64 * MIB, 0, 0)

@@ -27,7 +27,6 @@ int open_handle(__typeof__(cuIpcOpenMemHandle) *open, CUdeviceptr *out, CUipcMem
     return open(out, *handle, CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS);
 }
 """
-counted = pytest.mark.parametrize("counted", [False, True])
 
 
 @pytest.mark.parametrize("reuse", [False, True])
@@ -95,20 +94,19 @@ def test_host_memory_is_free(lab, location):
     assert_room(worker, GIB - CONTEXT)
 
 
-def heir(giver, descriptor, pod, counted):
+def heir(giver, descriptor, pod):
     """A worker of `pod` that has inherited the descriptor, and its number there."""
     child = giver.fork()
     inherited = child.call("dup", descriptor)
-    return child.exec(pod.environment(nvml_counts_imported=counted), pod).use_device(), inherited
+    return child.exec(pod.environment(), pod).use_device(), inherited
 
 
-@counted
-def test_an_imported_handle_is_the_exporters(lab, counted):
+def test_an_imported_handle_is_the_exporters(lab):
     ours, theirs = lab.pod("1g"), lab.pod("4g")
     exporter = theirs.worker()
     original = create(exporter, 2 * GIB, handles=EXPORTABLE)
     shared = exporter.cuMemExportToShareableHandle(INT, original, EXPORTABLE, 0)
-    importer, shared = heir(exporter, shared, ours, counted)
+    importer, shared = heir(exporter, shared, ours)
     handle = importer.cuMemImportFromShareableHandle(U64, shared, EXPORTABLE)
     address = map_handle(importer, handle, 2 * GIB)
     importer.cuMemRelease(handle)
@@ -119,10 +117,9 @@ def test_an_imported_handle_is_the_exporters(lab, counted):
     assert theirs.charged() == CONTEXT + 2 * GIB
 
 
-@counted
-def test_an_ipc_pointer_is_the_exporters(lab, counted):
+def test_an_ipc_pointer_is_the_exporters(lab):
     pod = lab.pod("2g")
-    importer, exporter = pod.worker(nvml_counts_imported=counted), pod.worker()
+    importer, exporter = pod.worker(), pod.worker()
     token = exporter.cuIpcGetMemHandle(U64 * 8, allocate(exporter, GIB))
     opener = importer.dlsym(importer.dlopen(compile_c(OPENER, name="opener.so")), "open_handle")
     pointer = U64()
@@ -134,8 +131,19 @@ def test_an_ipc_pointer_is_the_exporters(lab, counted):
     assert_room(importer, GIB - 2 * CONTEXT)
 
 
-@counted
-def test_an_imported_pool_pointer_is_the_exporters(lab, counted):
+def test_an_import_that_nvml_counts_is_charged_to_both_until_it_is_closed(lab):
+    pod = lab.pod("2g")
+    importer, exporter = pod.worker(nvml_counts_imported=True), pod.worker()
+    token = exporter.cuIpcGetMemHandle(U64 * 8, allocate(exporter, 500 * MIB))
+    opener = importer.dlsym(importer.dlopen(compile_c(OPENER, name="opener.so")), "open_handle")
+    pointer = U64()
+    assert importer.call(opener, importer.address("cuIpcOpenMemHandle_v2"), pointer, token) == 0
+    assert_room(importer, 2 * GIB - 2 * CONTEXT - 1000 * MIB)
+    importer.cuIpcCloseMemHandle(pointer.value)
+    assert_room(importer, 2 * GIB - 2 * CONTEXT - 500 * MIB)
+
+
+def test_an_imported_pool_pointer_is_the_exporters(lab):
     pod = lab.pod("2g")
     exporter = pod.worker()
     pool = exporter.cuMemPoolCreate(U64, pool_properties(handles=EXPORTABLE))
@@ -143,7 +151,7 @@ def test_an_imported_pool_pointer_is_the_exporters(lab, counted):
     token = exporter.cuMemPoolExportPointer(
         U64 * 8, exporter.cuMemAllocFromPoolAsync(U64, GIB, pool, 0)
     )
-    importer, shared = heir(exporter, shared, pod, counted)
+    importer, shared = heir(exporter, shared, pod)
     twin = importer.cuMemPoolImportFromShareableHandle(U64, shared, EXPORTABLE, 0)
     pointer = importer.cuMemPoolImportPointer(U64, twin, token)
     assert_room(importer, GIB - 2 * CONTEXT)
@@ -151,9 +159,8 @@ def test_an_imported_pool_pointer_is_the_exporters(lab, counted):
     assert_room(importer, GIB - 2 * CONTEXT)
 
 
-@counted
-def test_external_memory_is_not_ours_to_pay_for(lab, counted):
-    worker = lab.pod("1g").worker(nvml_counts_imported=counted)
+def test_external_memory_is_not_ours_to_pay_for(lab):
+    worker = lab.pod("1g").worker()
     description = packed("i4xi12xQ72x", 1, worker.call("open", "/dev/null", 0), 2 * GIB)
     memory = worker.cuImportExternalMemory(U64, description)
     pointer = worker.cuExternalMemoryGetMappedBuffer(U64, memory, packed("2Q72x", 0, 2 * GIB))
@@ -173,7 +180,7 @@ def test_memory_that_a_multicast_binding_keeps_stays_charged(lab, holds):
     address = map_handle(worker, group, SIZE)
     assert pod.charged() == CONTEXT + SIZE
     worker.cuMemRelease(handle)
-    assert pod.charged() == pod.held() == CONTEXT + SIZE * holds
+    assert_room(worker, GIB - CONTEXT - SIZE * holds)
     worker.cuMemUnmap(address, SIZE)
     worker.cuMulticastUnbind(group, 0, 0, SIZE)
     worker.cuMemRelease(group)

@@ -1,4 +1,5 @@
 # Entry points that might take, return or report device memory and have no hook, by the reason.
+# At the kernel driver all of them are charged exactly; the reasons are the fallback's.
 # Names leave out their version and stream suffixes, and `*` matches anything.
 
 Host memory, which is free:
@@ -44,8 +45,12 @@ Managed memory is charged in full when it is allocated, wherever it then lives:
   - cuStreamAttachMemAsync
 
 Memory of another process or API, which pays for it; graphics memory is unannounced memory:
-  - cuMemPoolImportFromShareableHandle
-  - cuExternalMemoryGetMappedMipmappedArray
+  - cuIpcOpenMemHandle
+  - cuIpcCloseMemHandle
+  - cuMemImportFromShareableHandle
+  - cuMemPoolImport*
+  - cu*ExternalMemory
+  - cuExternalMemoryGetMapped*
   - cuLogicalEndpointImport
   - cuGraphics*
   - cuGL*BufferObject*
@@ -57,14 +62,8 @@ The graph cache is measured at the next upload or launch, and shrinks only in a 
   - cuGraphExecUpdate
   - cuGraphExecDestroy
 
-Lazy loading is unannounced memory, and cudart makes thousands of these calls:
-  - cuLibraryLoad*
-  - cuLibraryUnload
-  - cuLibraryGetGlobal
+Lazy loading is unannounced memory:
   - cuLibraryGetManaged
-  - cuLibraryGetModule
-  - cuKernelGetFunction
-  - cuModuleGetFunction
   - cuModuleGetGlobal
   - cuFuncLoad
 
@@ -84,7 +83,10 @@ Small objects, whose cost is unannounced memory:
   - cuSurfObjectDestroy
 
 What a binding held is unannounced memory from its handle's release, until NVML shows it gone:
+  - cuMemMapArrayAsync
+  - cuMulticastBind*
   - cuMulticastUnbind
+  - cuLogicalEndpointBind*
   - cuLogicalEndpointUnbind
   - cuLogicalEndpointDestroy
 

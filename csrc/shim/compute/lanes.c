@@ -8,11 +8,6 @@
 PER_PROCESS struct meter meter;
 PER_THREAD struct known_lane known_lanes[KNOWN_LANES];
 
-static bool is_default(CUstream stream)
-{
-    return stream == CU_STREAM_LEGACY || stream == CU_STREAM_PER_THREAD;
-}
-
 bool is_current(CUcontext handle)
 {
     CUcontext current = NULL;
@@ -54,20 +49,6 @@ static struct lane *add(CUstream stream, CUcontext handle, struct context *conte
     return lane;
 }
 
-/* Without the lock: noticing a context takes others. */
-static struct context *context_of(CUstream stream, CUcontext *handle)
-{
-    CUcontext popped;
-    if (is_default(stream) || CUDA(cuStreamGetCtx, stream, handle) != CUDA_SUCCESS)
-        (void)CUDA(cuCtxGetCurrent, handle);
-    bool pushed =
-        *handle && !is_current(*handle) && CUDA(cuCtxPushCurrent_v2, *handle) == CUDA_SUCCESS;
-    struct context *context = context_current();
-    if (pushed)
-        (void)CUDA(cuCtxPopCurrent_v2, &popped);
-    return context;
-}
-
 struct lane *lane_acquire(CUstream stream)
 {
     struct known_lane *known = known_lane(stream);
@@ -78,7 +59,7 @@ struct lane *lane_acquire(CUstream stream)
     struct lane *lane = find(stream, handle);
     if (!lane) {
         unlock(LOCK_METER);
-        struct context *context = context_of(stream, &handle);
+        struct context *context = context_of_stream(stream, &handle);
         if (!context)
             return NULL;
         lock(LOCK_METER);

@@ -34,8 +34,7 @@ static void cancel(struct request *request)
 
 static bool claim(struct context *context)
 {
-    __typeof__(context->payment) unpaid = UNPAID;
-    return CAS(context->payment, unpaid, PAYING);
+    return CAS(context->payment, (enum payment){UNPAID}, PAYING);
 }
 
 /* The reservation keeps a crowd of starting processes from taking the card between them, only to be
@@ -64,54 +63,33 @@ CUresult context_begin(struct request *request, CUdevice device, bool primary)
     }
 }
 
-/* The second half of the self-test. Gives why it fails, or NULL. */
-static const char *self_test(const struct request *request, uint64_t seen)
+/* The second half of the self-test, with the context current. Gives why it fails, or NULL. */
+static const char *self_test(const struct request *request)
 {
-    if (kernel_fault())
-        return kernel_fault();
-    if (!seen)
+    if (LOAD(kernel_fault))
+        return LOAD(kernel_fault);
+    if (usage_total(request->card) <= request->reserved)
         return "a context was made without a request for video memory";
     if (!figure_find(request, kernel_list))
         return "the kernel driver's own figure does not follow the requests that were seen";
-    kernel_confirm();
+    STORE(kernel_confirmed, true);
     return NULL;
-}
-
-static uint64_t seen_so_far(const struct request *request)
-{
-    memory_lock();
-    uint64_t seen = excess(usage_total(request->card), request->total_before + request->reserved);
-    memory_unlock();
-    return seen;
-}
-
-/* Find out, once, how this process is measured on the card. The context is current. */
-static bool choose_method(struct request *request)
-{
-    PER_PROCESS static bool tested[HS_CARDS];
-    struct card *card = request->card;
-    bool was_kernel = !on_fallback();
-    if (was_kernel && !SWAP(tested[card->index], true)) {
-        const char *fault = self_test(request, seen_so_far(request));
-        if (fault && !fall_back(fault)) {
-            STORE(tested[card->index], false);
-            return false;
-        }
-    }
-    if (on_fallback() && (was_kernel || !LOAD(usage_of(card)->measured)))
-        figure_find(request, nvml_list);
-    return true;
 }
 
 static bool pay(struct request *request, struct context *context, CUcontext handle)
 {
     struct card *card = request->card;
     bool pushed = handle && CUDA(cuCtxPushCurrent_v2, handle) == CUDA_SUCCESS;
-    bool allowed = choose_method(request);
+    bool untested = !LOAD(usage_of(card)->measured);
+    const char *fault = untested && !on_fallback() ? self_test(request) : NULL;
+    bool allowed = !fault || fall_back(fault);
+    if (untested && on_fallback())
+        figure_find(request, nvml_list);
     if (pushed)
         (void)CUDA(cuCtxPopCurrent_v2, &(CUcontext){0});
     bool measured = LOAD(usage_of(card)->measured);
-    uint64_t guess = excess(estimate(card), on_fallback() ? 0 : seen_so_far(request));
+    uint64_t seen = excess(usage_total(card), request->total_before + request->reserved);
+    uint64_t guess = excess(estimate(card), on_fallback() ? 0 : seen);
     uint64_t charge = 0;
     refusal.card = NULL;
     lister *list = !measured ? NULL : on_fallback() ? nvml_list : kernel_list;
@@ -136,8 +114,7 @@ static bool pay(struct request *request, struct context *context, CUcontext hand
 
 bool context_fits(struct request *request, CUcontext handle)
 {
-    if (!request->context && (request->context = context_new(request->card, handle)))
-        claim(request->context);
+    request->context = request->context ? request->context : context_new(request->card, handle);
     return request->context && pay(request, request->context, handle);
 }
 
@@ -181,22 +158,18 @@ void green_context_ended(void)
     }
 }
 
-/* It cannot be refused any more, only charged. */
-static __attribute__((noinline)) void pay_late(struct context *context)
-{
-    struct request request = request_begin("", HS_CONTEXT, 0);
-    request.card = context->card;
-    request.forced = true;
-    if (!pay(&request, context, NULL))
-        STORE(context->payment, PAID);
-    request_again(&request, &(CUresult){CUDA_SUCCESS});
-}
-
+/* One that began unseen cannot be refused any more, only charged. */
 struct context *context_in_use(void)
 {
     struct context *context = context_current();
     if (context && UNLIKELY(LOAD(context->payment) == UNPAID) && LOAD(context->alive) &&
-        claim(context))
-        pay_late(context);
+        claim(context)) {
+        struct request request = request_begin("", HS_CONTEXT, 0);
+        request.card = context->card;
+        request.forced = true;
+        pay(&request, context, NULL);
+        STORE(context->payment, PAID);
+        request_again(&request, &(CUresult){CUDA_SUCCESS});
+    }
     return context;
 }

@@ -10,7 +10,7 @@ void caches_trim(void)
     pools_refresh(true);
     EACH_CARD (card) {
         CUstreamCaptureMode mode = relax();
-        if (LOAD(own_slot(0)->on[card->entry[0]].by_kind[HS_GRAPHS]))
+        if (LOAD(card->charged[HS_GRAPHS]) && !LOAD(graphs_launching))
             (void)CUDA(cuDeviceGraphMemTrim, card->device);
         unrelax(mode);
         survey(card);

@@ -38,7 +38,7 @@ static CUresult take_cards(void)
 {
     struct card found[HS_CARDS];
     int count = cards_of_cuda(found);
-    const char *fault = kernel_fault();
+    const char *fault = LOAD(kernel_fault);
     for (int i = 0; i < count && !fault; i++)
         if (!kernel_has_card(found[i].uuid))
             fault = "cuInit did not open this card through NVIDIA's kernel driver";

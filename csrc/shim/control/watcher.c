@@ -2,40 +2,25 @@
  * process's caches when another one needs room. While the process has work, and on the fallback
  * always, it also wakes to publish figures and to clear dead processes. */
 #include <sys/prctl.h>
-#include <unistd.h>
 
 #include "shim/control/control.h"
-
-#define CROWD 32
-
-/* One process of the slice does it for all. */
-static void sweep_if_due(struct slice *slice)
-{
-    uint64_t now = hs_now();
-    uint64_t last = LOAD(slice->cache->ours.swept_at);
-    if (now - last >= WATCH_PERIOD && CAS(slice->cache->ours.swept_at, last, now))
-        slice_sweep(slice);
-}
-
-/* Every process reads a list of all the others, so a crowd's cost grows with its square. */
-static bool survey_is_due(const struct card *card, uint64_t round)
-{
-    uint64_t every = LOAD(meter.awake) ? 1 : max64(LOAD(nvml_crowd) / CROWD, 1);
-    return usage_room(card) != UINT64_MAX && (round + (uint64_t)getpid()) % every == 0;
-}
 
 /* Gives whether there is reason to look again. */
 static bool look_around(void)
 {
     static uint64_t round;
-    round++;
     bool has_work = meter_publish();
     meter_take_readings();
     slices_rejoin();
-    for (int level = 0; level < shim.slices.depth; level++)
-        sweep_if_due(LOAD(shim.slices.at[level]));
+    uint64_t *swept_at = &LOAD(shim.slices.at[0])->cache->ours.swept_at;
+    uint64_t last = LOAD(*swept_at);
+    if (hs_now() - last >= WATCH_PERIOD && CAS(*swept_at, last, hs_now())) /* one does it for all */
+        slices_sweep();
+    /* Every process reads a list of all the others, so an idle one in a crowd does so less often.
+     */
+    bool due = ++round % (has_work ? 1 : max64(LOAD(nvml_crowd) / 32, 1)) == 0;
     EACH_CARD (card) {
-        if (survey_is_due(card, round))
+        if (due && usage_room(card) != UINT64_MAX)
             survey(card);
     }
     return has_work || on_fallback();

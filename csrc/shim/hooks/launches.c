@@ -25,7 +25,7 @@ static inline void hold(struct launch *launch, CUstream stream)
             result = (is_plain) ? CUDA_SUCCESS : (prepare); \
             result = launch_end(&launch, result ? result : CALL(symbol, arguments)); \
             if (request.cancel) /* it may have taken more than its upload did */ \
-                graphs_refresh(); \
+                graphs_refresh(), ADD(graphs_launching, -1); \
         } while (request_again(&request, &result))) \
     EXPORT CUresult symbol parameters \
     { \

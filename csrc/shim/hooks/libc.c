@@ -13,8 +13,7 @@
 static __attribute__((noinline)) int ioctl_slowly(int fd, unsigned long request, void *argument,
                                                   const void *caller)
 {
-    struct ioctl ioctl = {fd,      request, argument, caller, _IOC_NR(request), _IOC_SIZE(request),
-                          argument};
+    struct ioctl ioctl = {fd, request, argument, .caller = caller};
     int before = errno;
     if (!LOAD(next.ioctl)) /* another library's constructor has run before ours */
         next_find();
@@ -40,25 +39,17 @@ EXPORT int ioctl(int fd, unsigned long request, ...)
 }
 
 /* It may be our own, or a signal handler's, with a lock held. A later sweep then sees to it. */
-static __attribute__((noinline)) int close_slowly(int fd)
-{
-    uint64_t *word;
-    uint64_t bit = descriptor_bit(fd, &word);
-    if (!LOAD(next.close))
-        next_find();
-    int result = next.close(fd);
-    int saved = errno;
-    if (__atomic_fetch_and(word, ~bit, __ATOMIC_RELAXED) & bit && !locks_held)
-        kernel_sweep();
-    errno = saved;
-    return result;
-}
-
 EXPORT int close(int fd)
 {
-    uint64_t *word;
-    uint64_t bit = descriptor_bit(fd, &word);
-    return UNLIKELY(LOAD(*word) & bit || !next.close) ? close_slowly(fd) : next.close(fd);
+    if (UNLIKELY(!next.close))
+        next_find();
+    if (LIKELY(!LOAD(WATCHED(fd))) || locks_held || !SWAP(WATCHED(fd), false))
+        return next.close(fd);
+    int result = next.close(fd);
+    int saved = errno;
+    kernel_sweep();
+    errno = saved;
+    return result;
 }
 
 static CUresult refuse_to_start(void)

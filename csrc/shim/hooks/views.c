@@ -56,8 +56,6 @@ LISTS(nvmlDeviceGetComputeRunningProcesses, true)
 LISTS(nvmlDeviceGetGraphicsRunningProcesses, false)
 LISTS(nvmlDeviceGetMPSComputeRunningProcesses, false)
 LIST(nvmlDeviceGetAccountingPids, unsigned, true, sizeof *entries)
-NVML_HOOK(nvmlDeviceGetAccountingStats, (unsigned pid, nvmlAccountingStats_t *stats), (pid, stats),
-          stats, show_account(&view, pid, stats))
 NVML_HOOK(nvmlDeviceGetRunningProcessDetailList, (nvmlProcessDetailList_t *list), (list),
           list && list->version == nvmlProcessDetailList_v1 && list->mode < NVML_PROCESS_MODE_MAX,
           show_processes(&view, list->mode == NVML_PROCESS_MODE_COMPUTE ||

@@ -16,7 +16,6 @@
     X(nvmlDeviceGetMPSComputeRunningProcesses_v2, nvmlDeviceGetMPSComputeRunningProcesses, 0, 0) \
     X(nvmlDeviceGetMPSComputeRunningProcesses_v3, nvmlDeviceGetMPSComputeRunningProcesses, 0, 0) \
     X(nvmlDeviceGetAccountingPids, nvmlDeviceGetAccountingPids, 0, 0) \
-    X(nvmlDeviceGetAccountingStats, nvmlDeviceGetAccountingStats, 0, 0) \
     X(nvmlDeviceGetSamples, nvmlDeviceGetSamples, 0, 0) \
     X(nvmlDeviceGetEncoderUtilization, nvmlDeviceGetEncoderUtilization, 0, 0) \
     X(nvmlDeviceGetDecoderUtilization, nvmlDeviceGetDecoderUtilization, 0, 0) \

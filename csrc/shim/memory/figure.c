@@ -24,22 +24,15 @@ static uint64_t bytes_of(const struct listing *listing, unsigned int pid)
     return 0;
 }
 
-/* The entry with a figure whose pid is one of our threads', or 0. It could be a neighbour's. */
-static unsigned int likely_pid(const struct listing *listing)
+/* The first entry with a figure, or 0. If it is to be `ours`, its pid is one of our threads',
+ * though it could still be a neighbour's. */
+static unsigned int first_pid(const struct listing *listing, bool ours)
 {
     for (int i = 0; i < listing->count; i++) {
         unsigned int pid = listing->entries[i].pid;
-        if (bytes_of(listing, pid) && syscall(SYS_tgkill, getpid(), pid, 0) == 0)
+        if (bytes_of(listing, pid) && (!ours || syscall(SYS_tgkill, getpid(), pid, 0) == 0))
             return pid;
     }
-    return 0;
-}
-
-static unsigned int any_pid(const struct listing *listing)
-{
-    for (int i = 0; i < listing->count; i++)
-        if (bytes_of(listing, listing->entries[i].pid))
-            return listing->entries[i].pid;
     return 0;
 }
 
@@ -54,11 +47,9 @@ bool figure_follow(struct card *card, lister *list)
     struct usage *usage = usage_of(card);
     struct listing *listing = malloc(sizeof *listing);
     unsigned int pid = LOAD(shim.listed_pid);
-    memory_lock();
     uint64_t reading = usage_watch(card);
-    memory_unlock();
     bool known = listing && take(listing, card, list, pid);
-    uint64_t figure = known ? bytes_of(listing, pid ? pid : likely_pid(listing)) : 0;
+    uint64_t figure = known ? bytes_of(listing, pid ? pid : first_pid(listing, true)) : 0;
     free(listing);
     memory_lock();
     known &= figure || !card->charged[HS_CONTEXT] || card->charged[HS_CONTEXT] == usage->driver;
@@ -92,10 +83,8 @@ static int run_round(struct listing seen[3], const struct request *request, list
 {
     struct card *card = request->card;
     CUdeviceptr pointer;
-    memory_lock();
     usage_watch(card);
-    memory_unlock();
-    bool done = take(&seen[0], card, list, 0) && any_pid(&seen[0]) &&
+    bool done = take(&seen[0], card, list, 0) && first_pid(&seen[0], false) &&
                 CUDA(cuMemAlloc_v2, &pointer, size) == CUDA_SUCCESS;
     if (done) {
         done = take(&seen[1], card, list, 0);
@@ -132,13 +121,13 @@ bool figure_find(const struct request *request, lister *list)
     int left = 0;
     CUstreamCaptureMode mode = relax();
     on_trial = true;
-    for (int round = 0; seen && !pid && round < MOST_ROUNDS && (left >= 0 || any_pid(seen));
-         round++) {
+    for (int round = 0;
+         seen && !pid && round < MOST_ROUNDS && (left >= 0 || first_pid(seen, false)); round++) {
         random = random * UINT64_C(6364136223846793005) + UINT64_C(1442695040888963407);
         left = run_round(seen, request, list,
                          round_up((1 + (round ? random >> 61 : 0)) * 2 * MIB, card->page));
-        pid = bytes_of(seen, winner) ? winner : likely_pid(seen);
-        winner = left == 1 ? any_pid(seen) : winner;
+        pid = bytes_of(seen, winner) ? winner : first_pid(seen, true);
+        winner = left == 1 ? first_pid(seen, false) : winner;
     }
     on_trial = false;
     unrelax(mode);
@@ -186,7 +175,7 @@ bool figure_fits(struct request *request, lister *list, uint64_t estimate, uint6
         usage_relabel(card, HS_UNANNOUNCED, request->kind, *charge);
     }
     uint64_t growth = max64(cost, excess(usage_total(card), request->total_before));
-    bool fits = request->forced || !growth || !usage_is_over(card);
+    bool fits = request->forced || !growth || !usage_tightest(card).is_over;
     if (!fits)
         usage_of(card)->pending += request->reserved = *charge;
     memory_unlock();

@@ -34,11 +34,7 @@ static inline struct usage *usage_of(const struct card *card)
     return &usages[card->index];
 }
 
-static inline void memory_lock(void)
-{
-    lock(LOCK_MEMORY);
-}
-
+#define memory_lock() lock(LOCK_MEMORY)
 void memory_unlock(void);
 
 /* Charge every slice, or none. */
@@ -52,13 +48,21 @@ void usage_relabel(struct card *card, enum hs_kind from, enum hs_kind to, uint64
 void usage_doubt(struct card *card, enum hs_kind kind, uint64_t bytes);
 /* The part of the charge that is known only from that figure. */
 uint64_t usage_unseen(const struct card *card);
+
+/* The rest are called without the lock. */
 uint64_t usage_total(const struct card *card);
+void usage_note_peak(const struct card *card);
 /* Open the range of `struct usage` for one more reader. Gives the reading's number. */
 uint64_t usage_watch(const struct card *card);
-/* These need no lock. */
-void usage_note_peak(const struct card *card);
-uint64_t usage_room(const struct card *card);
-bool usage_is_over(const struct card *card);
+
+/* Of the slice that has the least room, which is UINT64_MAX with no limit. */
+struct room {
+    uint64_t bytes;
+    int level;
+    bool is_over;
+};
+struct room usage_tightest(const struct card *card);
+#define usage_room(card) (usage_tightest(card).bytes)
 
 /* ---- refusal.c */
 

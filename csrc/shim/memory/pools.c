@@ -108,7 +108,7 @@ void pools_refresh(bool trim)
 {
     CUmemoryPool handle;
     EACH_CARD (card) { /* at the kernel driver, nothing else makes us meet the default pool */
-        if (trim && !on_fallback() && LOAD(own_slot(0)->on[card->entry[0]].by_kind[HS_POOLS]) &&
+        if (trim && !on_fallback() && LOAD(card->charged[HS_POOLS]) &&
             CUDA(cuDeviceGetDefaultMemPool, &handle, card->device) == CUDA_SUCCESS)
             pool_meet(handle, card, CU_MEM_ALLOCATION_TYPE_PINNED);
     }

@@ -60,11 +60,6 @@ bool refusal_ask_peers(void)
     return usage_room(refusal.card) >= refusal.cost;
 }
 
-static double in_mib(uint64_t bytes)
-{
-    return (double)bytes / (double)MIB;
-}
-
 static void announce(const struct card *card, const struct hs_failure *failure)
 {
     PER_PROCESS static uint64_t quiet_until;
@@ -90,33 +85,14 @@ static void announce(const struct card *card, const struct hs_failure *failure)
             "Device %d OOM %llu / %llu: %s needs %.10g MiB, with %.10g MiB in use of a limit of "
             "%.10g MiB%s",
             device, (unsigned long long)failure->used + min64(failure->cost, INT64_MAX),
-            (unsigned long long)failure->limit, failure->call, in_mib(failure->cost),
-            in_mib(failure->used), in_mib(failure->limit), more);
-}
-
-/* The slice with the least room is the one that refused. */
-static int tightest_level(const struct card *card)
-{
-    int tightest = 0;
-    uint64_t least = UINT64_MAX;
-    for (int level = 0; level < shim.slices.depth; level++) {
-        const struct card_state *state = card_state(card, level);
-        uint64_t limit = ledger_limit(state);
-        uint64_t room = limit ? excess(limit, ledger_used(state)) : UINT64_MAX;
-        if (LOAD(state->denied))
-            return level;
-        if (room < least) {
-            least = room;
-            tightest = level;
-        }
-    }
-    return tightest;
+            (unsigned long long)failure->limit, failure->call, (double)failure->cost / MIB,
+            (double)failure->used / MIB, (double)failure->limit / MIB, more);
 }
 
 void refusal_report(const char *call, uint64_t size)
 {
     const struct card *card = refusal.card;
-    int tightest = refusal.by_limit ? tightest_level(card) : 0;
+    int tightest = refusal.by_limit ? usage_tightest(card).level : 0;
     struct hs_failure common = {.request = size ? size : refusal.cost,
                                 .cost = refusal.cost,
                                 .cause = refusal.by_limit ? HS_SLICE_FULL : HS_CARD_FULL};

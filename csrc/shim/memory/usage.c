@@ -7,7 +7,7 @@ uint64_t usage_total(const struct card *card)
 {
     uint64_t total = 0;
     for (int kind = 0; kind < HS_KINDS; kind++)
-        total += card->charged[kind];
+        total += LOAD(card->charged[kind]);
     return total;
 }
 
@@ -16,29 +16,26 @@ uint64_t usage_unseen(const struct card *card)
     return on_fallback() ? card->charged[HS_UNANNOUNCED] : usage_of(card)->driver;
 }
 
-static void widen_range(const struct card *card)
-{
-    struct usage *usage = usage_of(card);
-    uint64_t expected = excess(usage_total(card), usage->managed + usage_unseen(card));
-    usage->high = max64(usage->high, expected);
-    usage->low = min64(usage->low, excess(expected, usage->pending));
-}
-
 uint64_t usage_watch(const struct card *card)
 {
     struct usage *usage = usage_of(card);
-    if (!usage->readers++) {
-        usage->low = UINT64_MAX;
-        usage->high = 0;
-    }
-    return ++usage->readings;
+    memory_lock();
+    usage->low = usage->readers ? usage->low : UINT64_MAX;
+    usage->high = usage->readers++ ? usage->high : 0;
+    uint64_t reading = ++usage->readings;
+    memory_unlock();
+    return reading;
 }
 
 void memory_unlock(void)
 {
     EACH_CARD (card) {
-        if (UNLIKELY(usage_of(card)->readers))
-            widen_range(card);
+        struct usage *usage = usage_of(card);
+        if (LIKELY(!usage->readers))
+            continue;
+        uint64_t expected = excess(usage_total(card), usage->managed + usage_unseen(card));
+        usage->high = max64(usage->high, expected);
+        usage->low = min64(usage->low, excess(expected, usage->pending));
     }
     unlock(LOCK_MEMORY);
 }
@@ -55,7 +52,7 @@ bool usage_charge(struct card *card, enum hs_kind kind, uint64_t bytes)
             ledger_refund(shim.slices.at[level], card->entry[level], kind, bytes);
         return false;
     }
-    card->charged[kind] += bytes;
+    STORE(card->charged[kind], card->charged[kind] + bytes);
     return true;
 }
 
@@ -71,7 +68,7 @@ void usage_force(struct card *card, enum hs_kind kind, uint64_t bytes)
     bytes = round_up(bytes, 1U << UNIT_SHIFT);
     for (int level = 0; level < shim.slices.depth; level++)
         ledger_force(shim.slices.at[level], card->entry[level], kind, bytes);
-    card->charged[kind] += bytes;
+    STORE(card->charged[kind], card->charged[kind] + bytes);
 }
 
 void usage_refund(struct card *card, enum hs_kind kind, uint64_t bytes)
@@ -79,7 +76,7 @@ void usage_refund(struct card *card, enum hs_kind kind, uint64_t bytes)
     bytes = min64(round_up(bytes, 1U << UNIT_SHIFT), card->charged[kind]);
     for (int level = 0; bytes && level < shim.slices.depth; level++)
         ledger_refund(shim.slices.at[level], card->entry[level], kind, bytes);
-    card->charged[kind] -= bytes;
+    STORE(card->charged[kind], card->charged[kind] - bytes);
 }
 
 bool usage_settle(struct card *card, enum hs_kind kind, uint64_t reserved, uint64_t cost)
@@ -98,43 +95,28 @@ void usage_relabel(struct card *card, enum hs_kind from, enum hs_kind to, uint64
     bytes = min64(round_up(bytes, 1U << UNIT_SHIFT), card->charged[from]);
     for (int level = 0; level < shim.slices.depth; level++)
         ledger_relabel(shim.slices.at[level], card->entry[level], from, to, bytes);
-    card->charged[from] -= bytes;
-    card->charged[to] += bytes;
+    STORE(card->charged[from], card->charged[from] - bytes);
+    STORE(card->charged[to], card->charged[to] + bytes);
 }
 
 void usage_doubt(struct card *card, enum hs_kind kind, uint64_t bytes)
 {
     bytes = min64(bytes, card->charged[kind]);
-    if (on_fallback()) {
-        usage_of(card)->doubted += bytes;
-        usage_relabel(card, kind, HS_UNANNOUNCED, bytes);
-    } else {
-        usage_of(card)->driver += bytes;
-        usage_relabel(card, kind, HS_CONTEXT, bytes);
-    }
+    *(on_fallback() ? &usage_of(card)->doubted : &usage_of(card)->driver) += bytes;
+    usage_relabel(card, kind, on_fallback() ? HS_UNANNOUNCED : HS_CONTEXT, bytes);
 }
 
-bool usage_is_over(const struct card *card)
+struct room usage_tightest(const struct card *card)
 {
-    bool over = false;
+    struct room least = {.bytes = UINT64_MAX};
     for (int level = 0; level < shim.slices.depth; level++) {
         const struct card_state *state = card_state(card, level);
         uint64_t limit = ledger_limit(state);
-        over |= LOAD(state->denied) || (limit && ledger_used(state) > limit);
+        uint64_t used = ledger_used(state);
+        if (LOAD(state->denied) || (limit && used > limit))
+            return (struct room){0, level, true};
+        if (limit && limit - used < least.bytes)
+            least = (struct room){limit - used, level, false};
     }
-    return over;
-}
-
-uint64_t usage_room(const struct card *card)
-{
-    uint64_t room = UINT64_MAX;
-    for (int level = 0; level < shim.slices.depth; level++) {
-        const struct card_state *state = card_state(card, level);
-        uint64_t limit = ledger_limit(state);
-        if (LOAD(state->denied))
-            return 0;
-        if (limit)
-            room = min64(room, excess(limit, ledger_used(state)));
-    }
-    return room;
+    return least;
 }

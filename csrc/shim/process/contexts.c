@@ -103,19 +103,24 @@ struct context *context_current(void)
     return handle ? look_up(handle) : NULL;
 }
 
+struct context *context_of_stream(CUstream stream, CUcontext *handle)
+{
+    CUcontext current = *handle = NULL;
+    (void)CUDA(cuCtxGetCurrent, &current);
+    if (is_default(legacy(stream)) || CUDA(cuStreamGetCtx, stream, handle) != CUDA_SUCCESS)
+        *handle = current;
+    bool pushed = *handle != current && CUDA(cuCtxPushCurrent_v2, *handle) == CUDA_SUCCESS;
+    struct context *context = context_current();
+    if (pushed)
+        (void)CUDA(cuCtxPopCurrent_v2, &current);
+    return context;
+}
+
 struct card *card_of_stream(CUstream stream)
 {
-    CUcontext handle;
     if (LIKELY(LOAD(shim.card_count) == 1))
         return shim.cards;
-    bool named = stream && stream != CU_STREAM_LEGACY && stream != CU_STREAM_PER_THREAD &&
-                 CUDA(cuStreamGetCtx, stream, &handle) == CUDA_SUCCESS;
-    if (named && handle == latest.handle && latest.epoch == LOAD(context_epoch))
-        return latest.context->card;
-    bool pushed = named && CUDA(cuCtxPushCurrent_v2, handle) == CUDA_SUCCESS;
-    const struct context *context = context_current();
-    if (pushed)
-        (void)CUDA(cuCtxPopCurrent_v2, &handle);
+    const struct context *context = context_of_stream(stream, &(CUcontext){0});
     return context ? context->card : NULL;
 }
 
@@ -132,6 +137,7 @@ struct context *context_new(struct card *card, CUcontext handle)
     if (context) {
         STORE(context->handle, handle);
         context->attached = 0;
+        STORE(context->payment, PAYING);
     }
     unlock(LOCK_MEMORY);
     return context;

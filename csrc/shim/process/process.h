@@ -8,7 +8,7 @@ struct context {
     int attached; /* by cuCtxAttach */
     int pauses;   /* see meter_pause */
     bool alive;
-    enum { UNPAID, PAYING, PAID } payment;
+    enum payment { UNPAID, PAYING, PAID } payment;
     uint64_t retains; /* how often the primary one has been asked for */
     uint64_t charge;  /* on the fallback */
     struct context *next;
@@ -153,6 +153,7 @@ void context_ended(struct context *context);
 /* NULL if there is none, and then the driver will refuse the call. */
 struct context *context_current(void);
 /* Not for a stream that is capturing: on drivers 535 and 550 the question ends the capture. */
+struct context *context_of_stream(CUstream stream, CUcontext *handle);
 struct card *card_of_stream(CUstream stream);
 
 /* In a per-thread entry point, stream 0 is not the legacy stream. */
@@ -164,6 +165,11 @@ static inline CUstream per_thread(CUstream stream)
 static inline CUstream legacy(CUstream stream)
 {
     return stream ? stream : CU_STREAM_LEGACY;
+}
+
+static inline bool is_default(CUstream stream)
+{
+    return stream == CU_STREAM_LEGACY || stream == CU_STREAM_PER_THREAD;
 }
 
 /* A stream can join a capture through an event, so which streams capture is the driver's to say.

@@ -25,12 +25,13 @@ static void show_pids(const struct view *view, struct pids *pids)
 
 static void show_uses(const struct view *view, struct pid_uses *uses)
 {
-    for (struct pid_use *use = uses->list; use < uses->list + min64(uses->count, COUNT(uses->list));
-         use++) {
-        nvmlAccountingStats_t stats = {0};
-        show_account(view, use->pid, &stats);
-        use->status = use->lent = use->borrowed = 0;
-        use->unshared = stats.maxMemoryUsage;
+    unsigned int pid;
+    uint64_t bytes;
+    for (size_t i = 0; i < min64(uses->count, COUNT(uses->list)); i++) {
+        struct pid_use *use = &uses->list[i];
+        use->status = use->unshared = use->lent = use->borrowed = 0;
+        for (int slot = -1; (slot = view_next_process(view, slot, &pid, &bytes)) >= 0;)
+            use->unshared += pid == use->pid ? bytes : 0;
     }
 }
 
@@ -45,7 +46,7 @@ void view_control(const struct rm_control *call, const void *caller)
     struct view view;
     if (call->status || !(of_sizes || of_pids || of_uses) || serving || inside_nvml ||
         (caller_at(caller) == CALLER_NVML) == of_sizes ||
-        !object_read_device(call->client, call->handle, &device) || !device.uuid[0] ||
+        !object_read(call->client, call->handle, true, &device) || !device.uuid[0] ||
         !view_open(device.uuid, of_sizes, &view))
         return;
     if (of_sizes)

@@ -50,19 +50,6 @@ static unsigned int percent_of(const struct view *view, int slot)
     return (unsigned)min64(LOAD(mirror_of(view, slot)->utilization[view->entries[0]].sm), 100);
 }
 
-nvmlReturn_t show_account(const struct view *view, unsigned int pid, nvmlAccountingStats_t *stats)
-{
-    unsigned int found;
-    uint64_t bytes;
-    for (int slot = -1; (slot = view_next_process(view, slot, &found, &bytes)) >= 0;) {
-        if (found == pid) {
-            *stats = (nvmlAccountingStats_t){percent_of(view, slot), 0, bytes, .isRunning = 1};
-            return NVML_SUCCESS;
-        }
-    }
-    return NVML_ERROR_NOT_FOUND;
-}
-
 /* Memory traffic is not metered, so the slice is given its part of the card's. */
 nvmlReturn_t show_rates(const struct view *view, nvmlDevice_t device, nvmlUtilization_t *rates)
 {

@@ -63,7 +63,7 @@ bool view_open(const char *uuid, bool enter, struct view *view)
         look(uuid, NULL, view);
         if (enter && viewed.depth && !find_entries(uuid, &viewed, view)) {
             struct card_list machine = {0};
-            if (nvml_start())
+            if (inside_nvml || nvml_start())
                 cards_of_nvml(&machine);
             look(uuid, &machine, view);
         }

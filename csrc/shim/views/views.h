@@ -39,7 +39,6 @@ nvmlReturn_t show_memory_v1(const struct view *view, nvmlDevice_t device, nvmlMe
 size_t v3_entry_size(void);
 nvmlReturn_t show_processes(const struct view *view, bool is_compute, unsigned int *count,
                             void *entries, size_t size);
-nvmlReturn_t show_account(const struct view *view, unsigned int pid, nvmlAccountingStats_t *stats);
 nvmlReturn_t show_rates(const struct view *view, nvmlDevice_t device, nvmlUtilization_t *rates);
 nvmlReturn_t show_loads(const struct view *view, void *samples, bool detailed, unsigned int *count,
                         unsigned long long since);

@@ -44,6 +44,8 @@ void vmm_retained(vmm_handle handle, CUdeviceptr inside);
 
 /* Some graph has an allocation node. Until then, graphs cost nothing to follow. */
 extern bool graphs_allocate;
+/* Graphs between their check and the return of their launch. A trim would take their memory. */
+extern int graphs_launching;
 
 CUresult graph_begin(struct request *request, CUstream stream);
 bool graphs_fit(void);

@@ -3,6 +3,7 @@
 #include "shim/memory/fallback/fallback.h"
 
 PER_PROCESS bool graphs_allocate;
+PER_PROCESS int graphs_launching;
 
 /* Charge each card what its cache has reserved. False if that does not fit, and is not `forced`. */
 static bool settle(bool forced)
@@ -67,6 +68,7 @@ void graph_take_back(struct request *request, CUstream stream)
 CUresult graph_upload(struct request *request, CUgraphExec graph, CUstream stream)
 {
     graph_begin(request, stream);
+    ADD(graphs_launching, request->cancel != NULL);
     CUresult result = request->cancel ? CUDA(cuGraphUpload, graph, stream) : CUDA_ERROR_NOT_READY;
     if (result != CUDA_SUCCESS || graphs_fit())
         return result == CUDA_ERROR_OUT_OF_MEMORY ? result : CUDA_SUCCESS;

@@ -5,7 +5,7 @@
 
 #include "shim/memory/kernel/kernel.h"
 
-PER_PROCESS uint64_t watched_descriptors[16];
+PER_PROCESS bool watched_descriptors[1024];
 PER_PROCESS bool contexts_changed;
 
 /* Both under LOCK_MEMORY. */
@@ -17,13 +17,6 @@ PER_PROCESS static struct access {
     int fd;
     uint32_t client, subdevice;
 } accesses[HS_CARDS];
-
-void descriptor_watch(int fd)
-{
-    uint64_t *word;
-    uint64_t bit = descriptor_bit(fd, &word);
-    __atomic_or_fetch(word, bit, __ATOMIC_RELAXED);
-}
 
 static struct client *find(uint32_t handle)
 {
@@ -49,7 +42,7 @@ void client_note(int fd, const struct object *device, const struct card *card)
     struct client *client = find(device->client) ? NULL : find(0);
     if (UNLIKELY(client)) {
         tether_tie(&client->tether, fd);
-        descriptor_watch(fd);
+        STORE(WATCHED(fd), true);
         publish(client, device->client);
     }
 }

@@ -23,9 +23,9 @@ static inline int forward(const struct ioctl *ioctl)
 
 int kernel_request(struct ioctl *ioctl);
 /* Why this path cannot be trusted, or NULL. */
-const char *kernel_fault(void);
+extern const char *kernel_fault;
 /* The self-test has passed, so from now on a request that we cannot read is refused. */
-void kernel_confirm(void);
+extern bool kernel_confirmed;
 
 /* ---- objects.c: the part of the driver's tree of objects that leads to video memory */
 
@@ -48,9 +48,8 @@ static inline uint64_t name_of(uint32_t client, uint32_t handle)
     return (uint64_t)client << 32 | handle;
 }
 
-/* Each copies the record. The second gives the device that the object is, or is under. */
-bool object_read(uint32_t client, uint32_t handle, struct object *object);
-bool object_read_device(uint32_t client, uint32_t handle, struct object *device);
+/* Copy its record or, if it is to be `of_device`, that of the device that it is or is under. */
+bool object_read(uint32_t client, uint32_t handle, bool of_device, struct object *copy);
 /* Hold the lock. Without host memory for the record, its bytes stay charged. */
 void object_add(const struct object *model);
 void object_name_device(uint32_t client, uint32_t device, uint32_t subdevice, const char *uuid);
@@ -63,16 +62,10 @@ void kernel_stop(void);
 
 /* ---- clients.c: the open files that own the objects */
 
-/* A bit for each descriptor, modulo their number, whose close may release memory. */
-extern uint64_t watched_descriptors[16];
+/* The descriptors, modulo the table's size, whose close may release memory. */
+extern bool watched_descriptors[1024];
+#define WATCHED(fd) watched_descriptors[(unsigned)(fd) % COUNT(watched_descriptors)]
 
-static inline uint64_t descriptor_bit(int fd, uint64_t **word)
-{
-    *word = &watched_descriptors[(unsigned)fd / 64 % COUNT(watched_descriptors)];
-    return UINT64_C(1) << (unsigned)fd % 64;
-}
-
-void descriptor_watch(int fd);
 /* A client has taken video memory on this device, through `fd`. Hold the lock. */
 void client_note(int fd, const struct object *device, const struct card *card);
 void client_forget(uint32_t client);

@@ -13,26 +13,16 @@ static struct object *find(uint32_t client, uint32_t handle)
     return entry ? entry->owner : NULL;
 }
 
-static bool read_at(uint32_t client, uint32_t handle, bool device, struct object *copy)
+bool object_read(uint32_t client, uint32_t handle, bool of_device, struct object *copy)
 {
     lock(LOCK_MEMORY);
     const struct object *object = find(client, handle);
-    if (object && device && object->device != handle)
+    if (object && of_device && object->device != handle)
         object = find(client, object->device);
     if (object)
         *copy = *object;
     unlock(LOCK_MEMORY);
     return object != NULL;
-}
-
-bool object_read(uint32_t client, uint32_t handle, struct object *object)
-{
-    return read_at(client, handle, false, object);
-}
-
-bool object_read_device(uint32_t client, uint32_t handle, struct object *device)
-{
-    return read_at(client, handle, true, device);
 }
 
 static void refund(struct object *object)

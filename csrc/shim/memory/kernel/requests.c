@@ -9,8 +9,8 @@
 #define OLDEST_DRIVER 535
 
 static int driver_version;
-PER_PROCESS static bool confirmed;
-PER_PROCESS static const char *fault;
+PER_PROCESS bool kernel_confirmed;
+PER_PROCESS const char *kernel_fault;
 
 /* A request for video memory, in either form. */
 struct taking {
@@ -23,16 +23,6 @@ struct taking {
     uint32_t *status;
 };
 
-const char *kernel_fault(void)
-{
-    return LOAD(fault);
-}
-
-void kernel_confirm(void)
-{
-    STORE(confirmed, true);
-}
-
 static bool may_refuse(const struct ioctl *ioctl)
 {
     if (serving) /* until cuInit returns, it is not known whether this path is in charge */
@@ -43,13 +33,12 @@ static bool may_refuse(const struct ioctl *ioctl)
 /* Before the self-test has passed, the fallback can still take over for CUDA. */
 static int unreadable(const struct ioctl *ioctl, const char *reason)
 {
-    const char *none = NULL;
-    CAS(fault, none, reason);
-    if (caller_at(ioctl->caller) == CALLER_NVML || (serving && !LOAD(confirmed)) ||
+    STORE(kernel_fault, reason);
+    if (caller_at(ioctl->caller) == CALLER_NVML || (serving && !LOAD(kernel_confirmed)) ||
         (slices_join() == CUDA_SUCCESS && !slices_limit()) ||
         (on_fallback() && LOAD(shim.state) == SHIM_ACTIVE))
         return forward(ioctl);
-    if (!LOAD(confirmed) || !may_refuse(ioctl)) {
+    if (!LOAD(kernel_confirmed) || !may_refuse(ioctl)) {
         LOG_ONCE(LOG_WARNING, "%s, so memory that is not CUDA's may escape the limit", reason);
         return forward(ioctl);
     }
@@ -94,7 +83,7 @@ static bool reserve(const struct ioctl *ioctl, struct request *request, uint64_t
     kernel_sweep();
     if (request_reserve(request, bytes, NULL) == CUDA_SUCCESS || !may_refuse(ioctl))
         return true;
-    const uint32_t *own = own_slot(0)->on[request->card->entry[0]].by_kind;
+    const uint64_t *own = request->card->charged;
     if (serving || (!asked_before && (LOAD(own[HS_POOLS]) || LOAD(own[HS_GRAPHS]))))
         return false;
     if (refusal_ask_peers() && request_reserve(request, bytes, NULL) == CUDA_SUCCESS)
@@ -109,7 +98,7 @@ static int take(const struct ioctl *ioctl, const struct taking *taking)
     bool joined = slices_join() == CUDA_SUCCESS;
     if (joined && (!shim.slices.depth || on_fallback()))
         return forward(ioctl);
-    if (!object_read_device(taking->client, taking->parent, &device) || !device.uuid[0])
+    if (!object_read(taking->client, taking->parent, true, &device) || !device.uuid[0])
         return unreadable(ioctl,
                           "a request for video memory names a card that was not seen opened");
     struct request request = {.kind = serving ? serving - 1 : HS_UNANNOUNCED,
@@ -249,11 +238,11 @@ static int ask_version(int fd)
 
 int kernel_request(struct ioctl *ioctl)
 {
-    if (IS(RM_WRAPPED, struct rm_wrapped)) {
-        const struct rm_wrapped *wrapped = ioctl->call;
-        *ioctl = (struct ioctl){ioctl->fd,       ioctl->request, ioctl->argument, ioctl->caller,
-                                wrapped->number, wrapped->size,  wrapped->call};
-    }
+    const struct rm_wrapped *wrapped = ioctl->argument;
+    bool is_wrapped = (uint32_t)ioctl->request == (uint32_t)_IOWR(RM_MAGIC, RM_WRAPPED, *wrapped);
+    ioctl->number = is_wrapped ? wrapped->number : _IOC_NR(ioctl->request);
+    ioctl->size = is_wrapped ? wrapped->size : _IOC_SIZE(ioctl->request);
+    ioctl->call = is_wrapped ? wrapped->call : ioctl->argument;
     bool allocates = ioctl->number == RM_ALLOC || ioctl->number == RM_HEAP;
     if (UNLIKELY(!LOAD(driver_version)) && allocates)
         STORE(driver_version, ask_version(ioctl->fd));

@@ -16,30 +16,21 @@ static uint64_t size_of(int fd, uint32_t client, uint32_t handle)
     return known && list[0].value == SPACE_VIDEO ? (uint64_t)list[1].value * SURFACE_PAGE : 0;
 }
 
-/* `owned` has the card and the bytes of the memory, unless `from` is known to be a loan. */
-static bool share(struct holding from, struct holding to, const struct object *owned)
+/* `owned` is the size of the memory, unless `from` is a loan itself. What cannot be noted is
+ * charged for good, and like managed memory is no part of the driver's figure. */
+static void share(struct holding from, struct holding to, struct card *card, uint64_t owned,
+                  uint64_t size)
 {
     bool noted = true;
     for (int level = 0; level < shim.slices.depth; level++)
-        noted &= loans_share(LOAD(shim.slices.at[level]), from, to,
-                             owned->card ? owned->card->entry[level] : 0,
-                             owned->card ? owned->bytes : 0);
-    if (!noted)
-        LOG_ONCE(
-            LOG_WARNING,
-            "cannot note more shared memory (the most is %d holds, if the cache file's disk has "
-            "room), so it is charged again until this process ends",
-            MOST_LOANS);
-    return noted;
-}
-
-static void charge_for_good(struct card *card, uint64_t bytes)
-{
+        noted &= loans_share(LOAD(shim.slices.at[level]), from, to, card->entry[level], owned);
+    if (noted)
+        return;
+    LOG_ONCE(LOG_WARNING, "the cache file has no room to note more shared memory, so that is "
+                          "charged again until this process ends");
     memory_lock();
-    if (card)
-        usage_force(card, HS_ALLOCATIONS, bytes);
-    if (card) /* which keeps it out of what the driver's figure should be */
-        usage_of(card)->managed += bytes;
+    usage_force(card, HS_ALLOCATIONS, size);
+    usage_of(card)->managed += size;
     memory_unlock();
 }
 
@@ -47,17 +38,18 @@ static void borrow(int fd, struct holding from, uint32_t client, uint32_t parent
 {
     struct object device = {0};
     struct object source = {0};
-    bool local = from.fd < 0 && object_read(from.name >> 32, (uint32_t)from.name, &source);
+    bool local = from.fd < 0 && object_read(from.name >> 32, (uint32_t)from.name, false, &source);
     uint64_t bytes = source.bytes ? source.bytes : size_of(fd, client, handle);
     if (!bytes || slices_join() != CUDA_SUCCESS || !shim.slices.depth || on_fallback())
         return;
-    struct card *card = source.card;
-    if (object_read_device(client, parent, &device) && !card && device.uuid[0])
-        card = card_named(device.uuid, (int)device.instance);
-    if (!local && from.fd < 0) /* another process's handle */
-        source = (struct object){.card = card, .bytes = bytes};
-    if (!share(from, by_handle(client, handle), &source))
-        charge_for_good(card, bytes);
+    object_read(client, parent, true, &device);
+    struct card *card = source.card      ? source.card
+                        : device.uuid[0] ? card_named(device.uuid, (int)device.instance)
+                                         : NULL;
+    if (!card)
+        return;
+    share(from, by_handle(client, handle), card, local || from.fd >= 0 ? source.bytes : bytes,
+          bytes);
     memory_lock();
     object_add(
         &(struct object){client, handle, parent, device.handle, CLASS_VIDEO_MEMORY, .card = card});
@@ -72,11 +64,10 @@ static void export(int fd, uint32_t client, uint32_t handle, struct holding to)
         return;
     for (int level = 0; level < shim.slices.depth; level++)
         loans_release(LOAD(shim.slices.at[level])->cache, to);
-    if (!object_read(client, handle, &source) || source.class != CLASS_VIDEO_MEMORY)
-        return;
-    descriptor_watch(to.fd);
-    if (!share(by_handle(client, handle), to, &source))
-        charge_for_good(source.card, size_of(fd, client, handle));
+    STORE(WATCHED(to.fd), true);
+    if (object_read(client, handle, false, &source) && source.card)
+        share(by_handle(client, handle), to, source.card, source.bytes,
+              source.bytes ? source.bytes : size_of(fd, client, handle));
 }
 
 void sharing_duplicated(int fd, const struct rm_dup *call)
@@ -96,11 +87,9 @@ void sharing_controlled(int fd, const struct rm_control *call)
             export(fd, call->client, many->handles[i], (struct holding){many->first + i, many->fd});
     } else if (call->command == IMPORT_ONE) {
         const struct import_one *one = call->parameters;
-        descriptor_watch(one->fd);
         borrow(fd, (struct holding){0, one->fd}, call->client, one->parent, one->handle);
     } else if (call->command == IMPORT_MANY) {
         const struct import_many *many = call->parameters;
-        descriptor_watch(many->fd);
         for (uint32_t i = 0; i < min64(many->count, COUNT(many->handles)); i++)
             borrow(fd, (struct holding){many->first + i, many->fd}, call->client, many->parent,
                    many->handles[i]);
