@@ -92,6 +92,10 @@ class Card:
     """The limit under test: what was expected, or else what was injected."""
     cores: int
 
+    @property
+    def simulated(self) -> bool:
+        return "simulated" in self.name.lower()
+
 
 @dataclass(frozen=True, slots=True)
 class Report:

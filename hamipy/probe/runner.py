@@ -84,7 +84,7 @@ def run_probe(
             raise ProbeError(f"Python does not start under LD_PRELOAD: {error}") from error
         results = _run_all(target, checks, observer or Observer())
     return Report(
-        simulated=sim or any("simulated" in card.name.lower() for card in target.cards),
+        simulated=sim or any(card.simulated for card in target.cards),
         driver=target.survey.driver,
         enforcers=tuple(enforcer.path for enforcer in target.survey.enforcers),
         cards=tuple(target.cards),

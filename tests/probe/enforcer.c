@@ -1,5 +1,6 @@
 /* A small enforcer for one card that shares nothing with libhamipy.so. It is just good enough to
- * pass the probe, until the variable FAULT names a way to go wrong. */
+ * pass the probe on the simulator, until the variable FAULT names a way to go wrong. On the real
+ * libcuda it also misses a stack that grows and code that is loaded lazily. */
 #include <cuda.h>
 #include <dlfcn.h>
 #include <fcntl.h>
@@ -15,7 +16,7 @@
 
 #undef cuGetProcAddress
 #define PAGE (2L << 20)
-#define CONTEXT (256L << 20)
+#define CONTEXT ((setting("CONTEXT_MIB") ?: 256) << 20)
 #define SLOTS 256
 #define REAL(name) ((__typeof__(&name))real(#name))
 
@@ -207,14 +208,32 @@ nvmlReturn_t nvmlDeviceGetMemoryInfo_v2(nvmlDevice_t device, nvmlMemory_v2_t *ou
 { *out = (nvmlMemory_v2_t){out->version, limit(), 0, slice_free(), used()}; return NVML_SUCCESS; }
 /* clang-format on */
 
+CUresult cuCtxSetLimit(CUlimit kind, size_t size)
+{
+    if (kind == CU_LIMIT_MALLOC_HEAP_SIZE && !fault("misses-the-heap")) {
+        if (fault("refuses-any-heap") || !charge((long)size))
+            return CUDA_ERROR_OUT_OF_MEMORY;
+        mine->bytes -= fault("forgets-the-heap") ? (long)size : 0;
+    }
+    return REAL(cuCtxSetLimit)(kind, size);
+}
+
+CUresult cuDevicePrimaryCtxReset_v2(CUdevice card)
+{
+    credit(1);
+    mine->bytes *= fault("forgets-at-reset") ? 0 : fault("doubles-at-reset") ? 2 : 1;
+    return REAL(cuDevicePrimaryCtxReset_v2)(card);
+}
+
 CUresult cuLaunchKernel(CUfunction kernel, unsigned gx, unsigned gy, unsigned gz, unsigned x,
                         unsigned y, unsigned z, unsigned shared, CUstream stream, void **parameters,
                         void **extra)
 {
+    long nanoseconds = parameters ? *(long *)parameters[0] : 0;
     if (capturing(stream))
-        captured_ns += *(long *)parameters[0];
+        captured_ns += nanoseconds;
     else
-        throttle(*(long *)parameters[0]);
+        throttle(nanoseconds);
     return REAL(cuLaunchKernel)(kernel, gx, gy, gz, x, y, z, shared, stream, parameters, extra);
 }
 

@@ -5,6 +5,7 @@ from hamipy.probe import run_probe
 from tests.support import compile_c
 
 PROBE = (sys.executable, "-m", "hamipy", "probe")
+NEED_A_KERNEL_DRIVER = {"memory.heap", "memory.stack", "memory.lazy-code", "memory.reset"}
 
 
 def other_enforcer():

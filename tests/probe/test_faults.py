@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from hamipy.probe.checks import sharing
-from tests.probe.kit import failed, finding, other_enforcer, probe, statuses
+from tests.probe.kit import NEED_A_KERNEL_DRIVER, failed, finding, other_enforcer, probe, statuses
 
 pytestmark = pytest.mark.usefixtures("short_windows")
 
@@ -40,7 +40,7 @@ def test_each_fault_fails_its_own_checks_in_a_full_run(lab):
             assert len(result.finding.explain()) == 4
     sound = statuses(reports["none"])
     unproved = {name for name in sound if sound[name] != "pass" and "compute" not in name}
-    assert unproved == {"injection.cache", "views.nvidia-smi"}
+    assert unproved == {"injection.cache", "views.nvidia-smi", *NEED_A_KERNEL_DRIVER}
     assert "no answer within 10 s" in finding(reports["hangs"], "memory.pitched").seen
     assert finding(reports["wrong-code"], "memory.managed").seen == "cuMemAllocManaged returned 999"
 

@@ -9,14 +9,16 @@ import pytest
 from hamipy.probe import ProbeError, bench, list_checks
 from hamipy.probe.child import Patience
 from hamipy.slice import CacheFile
-from tests.probe.kit import PROBE, failed, finding, other_enforcer, probe, statuses
+from tests.probe.kit import NEED_A_KERNEL_DRIVER, PROBE, failed, finding, other_enforcer, probe, statuses
 from tests.support import MIB, U64, wait_for
 
 
 def test_our_library_passes_every_check_and_the_truth_agrees(lab):
     report = probe(lab.bare(PATH=""), memory="2000m", skip=["compute"])
     unproved = {name for name, status in statuses(report).items() if status != "pass"}
-    assert unproved == {"views.nvidia-smi"}
+    assert unproved == {"views.nvidia-smi", *NEED_A_KERNEL_DRIVER}
+    skipped = {(one.status, one.seen) for one in (finding(report, n) for n in NEED_A_KERNEL_DRIVER)}
+    assert skipped == {("skip", "the simulator has no kernel driver")}
     assert report.headline == "The memory limit holds (simulated driver)."
     boundary = finding(report, "memory.linear").boundary
     assert (boundary.other, boundary.written) == (256 * MIB, 1744 * MIB)
@@ -28,7 +30,7 @@ def test_our_library_passes_every_check_and_the_truth_agrees(lab):
 
 def test_with_no_enforcer_it_stops_at_the_margin(lab):
     report = probe(lab.bare(), "memory", memory="2000m", library="none")
-    assert failed(report) == set(statuses(report)) - {"memory.release"}
+    assert failed(report) == set(statuses(report)) - {"memory.release", *NEED_A_KERNEL_DRIVER}
     assert max(process.peak for process in lab.sim.truth().processes) == 2000 * MIB + 128 * MIB
 
 

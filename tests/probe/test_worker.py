@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from hamipy.probe.worker import load, structs
+from hamipy.probe.worker import implicit, load, structs
 from tests.support import compile_c, download
 
 
@@ -33,17 +33,36 @@ def test_structures_are_laid_out_as_in_the_header():
     compile_c(f"#include <cuda.h>\n#include <stddef.h>\n{checks}int main(void) {{ return 0; }}")
 
 
+def assemble(folder, toolkit, card, text):
+    (ptxas,) = download(f"ptxas-{toolkit}").rglob("bin/ptxas")
+    (folder / "kernel.ptx").write_text(text)
+    command = [ptxas, "-v", "--warning-as-error", f"-arch={card}", "kernel.ptx"]
+    done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done.stderr
+
+
 @pytest.mark.parametrize(
     ("toolkit", "card"), [("12", "sm_50"), ("12", "sm_90"), ("13", "sm_75"), ("13", "sm_120")]
 )
 def test_the_real_ptxas_assembles_the_kernel(tmp_path, toolkit, card):
-    (ptxas,) = download(f"ptxas-{toolkit}").rglob("bin/ptxas")
-    (tmp_path / "spin.ptx").write_text(load.PTX)
-    command = [ptxas, "-v", "--warning-as-error", f"-arch={card}", "spin.ptx"]
-    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
+    said = assemble(tmp_path, toolkit, card, load.PTX)
     # With more, a full wave of blocks would not be resident at once.
-    assert int(re.search(r"Used (\d+) registers", done.stderr)[1]) <= 32
+    assert int(re.search(r"Used (\d+) registers", said)[1]) <= 32
+
+
+@pytest.mark.parametrize(("toolkit", "card"), [("12", "sm_50"), ("13", "sm_120")])
+@pytest.mark.parametrize(
+    ("text", "kept"),
+    [
+        (implicit.WITH_MALLOC, "8 bytes gmem"),
+        (implicit.WITH_FRAME, "4096 bytes stack frame"),
+        (implicit.WITH_TABLE, "4096 bytes gmem"),
+    ],
+    ids=["heap", "stack", "lazy-code"],
+)
+def test_the_real_ptxas_keeps_what_takes_memory(tmp_path, toolkit, card, text, kept):
+    assert kept in assemble(tmp_path, toolkit, card, implicit.sized(text, 4096).decode())
 
 
 @pytest.mark.parametrize("name", ["driver-535", "driver-12", "driver-13"])

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterable
 from difflib import get_close_matches
 
-from hamipy.probe.checks import compute, injection, memory, neighbours, sharing, views
+from hamipy.probe.checks import compute, implicit, injection, memory, neighbours, sharing, views
 from hamipy.probe.checks.base import Check
 from hamipy.probe.model import ProbeError
 
 __all__ = ["Check", "list_checks"]
 
-_GROUPS = (injection, views, memory, sharing, neighbours, compute)
+_GROUPS = (injection, views, memory, implicit, sharing, neighbours, compute)
 _ALL: tuple[Check, ...] = tuple(check for group in _GROUPS for check in group.CHECKS)
 
 

@@ -64,11 +64,11 @@ def judge(bench: Bench, fill: Fill, room: int, uncounted: str, contexts: int = 1
             "pass", f"refused at {mib(boundary.other + fill.written)} of {mib(limit)}"
         )
     if finding.status == "fail":
-        finding = _excused(bench) or finding
+        finding = excused(bench) or finding
     return replace(finding, boundary=boundary)
 
 
-def _excused(bench: Bench) -> Finding | None:
+def excused(bench: Bench) -> Finding | None:
     """The room was not what the check took it for."""
     if bench.target.tenants(bench.card) != bench.tenants or 0 in bench.tenants.values():
         return Finding("unknown", "other processes of the slice used an unknown part of the limit")
@@ -132,7 +132,7 @@ def release(bench: Bench) -> Finding:
         if (again := _obtainable(bench, worker, whole)) < whole - TOLERANCE:
             seen = f"after freeing memory from {call}, only {mib(again)} could be allocated"
             cause = "The enforcer does not credit that free, so a long job runs out of memory."
-            return _excused(bench) or breach(bench.target, seen, f"{mib(whole)}, as before", cause)
+            return excused(bench) or breach(bench.target, seen, f"{mib(whole)}, as before", cause)
     return Finding("pass", f"{mib(whole)} came back after each of {tried} paths")
 
 

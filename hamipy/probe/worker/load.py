@@ -8,7 +8,7 @@ from collections.abc import Callable
 from ctypes import byref, c_uint64, c_void_p
 
 from hamipy.probe.worker.driver import Driver
-from hamipy.probe.worker.paths import CAPTURE_RELAXED, NON_BLOCKING
+from hamipy.probe.worker.paths import CAPTURE_RELAXED, NON_BLOCKING, SMS_AND_THREADS
 
 # One thread of each block adds up the steps of the card's nanosecond timer. A step counts for at
 # most 20 us, so time for which another process had the card is not counted as work. Hence the
@@ -44,7 +44,6 @@ DONE:
 """
 BATCH_NS = 20_000_000
 THREADS = 256
-_SM_COUNT, _THREADS_PER_SM = 16, 39
 _BLOCKING_UNTIMED = 3
 
 
@@ -57,9 +56,9 @@ class Load:
         self.kernel = cu.get("cuModuleGetFunction", module, b"spin")
         self.stream = cu.get("cuStreamCreate", NON_BLOCKING)
         self.events = [cu.get("cuEventCreate", _BLOCKING_UNTIMED) for _ in range(2)]
-        sms = cu.get("cuDeviceGetAttribute", _SM_COUNT, device)
+        sms, each = (cu.get("cuDeviceGetAttribute", n, device) for n in SMS_AND_THREADS)
         # Exactly one wave, so that an enforcer that withholds SMs slows it too.
-        self.blocks = sms * (cu.get("cuDeviceGetAttribute", _THREADS_PER_SM, device) // THREADS)
+        self.blocks = sms * (each // THREADS)
 
     def launcher(self, nanoseconds: int) -> Callable[[], None]:
         value = c_uint64(nanoseconds)

@@ -1,4 +1,4 @@
-"""Every way to take device memory. Each block is written, and can be read back."""
+"""Every way to take device memory. Each block that has an address is written and read back."""
 
 from __future__ import annotations
 
@@ -8,13 +8,15 @@ from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from ctypes import byref, c_size_t, c_uint32, c_uint64
 
-from hamipy.probe.worker import structs
+from hamipy.probe.worker import implicit, structs
 from hamipy.probe.worker.driver import OUT_OF_MEMORY, CudaError, Driver, Lacking
 
 PAGE = 2 << 20
 ROW = 4096
 NON_BLOCKING = ATTACH_GLOBAL = 1
 CAPTURE_RELAXED = 2
+SMS_AND_THREADS = 16, 39
+"""The attributes that give a card's SMs, and the threads that each can hold."""
 _SUPPORT = {"managed memory": 83, "virtual memory management": 102, "memory pools": 115}
 
 
@@ -176,6 +178,16 @@ class Paths:
         block.undo.callback(cu.cuGraphExecDestroy, executable)
         cu.cuGraphLaunch(executable, stream)
         self._own_async(block, pointer)
+
+    def take_heap(self, block: Block) -> None:
+        implicit.grow_heap(self.cu, block.size)
+
+    def take_stack(self, block: Block) -> None:
+        sms, each = (self.cu.get("cuDeviceGetAttribute", n, self.device) for n in SMS_AND_THREADS)
+        implicit.grow_stack(self.cu, block.size, sms * each)
+
+    def take_lazy_code(self, block: Block) -> None:
+        implicit.load_lazily(self.cu, block.size)
 
     def _need(self, feature: str) -> None:
         if not self.cu.get("cuDeviceGetAttribute", _SUPPORT[feature], self.device):

@@ -66,6 +66,11 @@ class Session:
     def close_context(self) -> None:
         self.cu.cuDevicePrimaryCtxRelease_v2(self.device)
 
+    def reset_context(self) -> None:
+        """The blocks are left to the end of the process, since their stream goes too."""
+        self.blocks.clear()
+        self.cu.cuDevicePrimaryCtxReset_v2(self.device)
+
     def add_context(self) -> None:
         self.cu.get("cuCtxCreate_v3", None, 0, 0, self.device)
         self.cu.get("cuCtxPopCurrent_v2")
