@@ -57,13 +57,17 @@ gpu-wheels: build
 
 # LIBRARY=/path/to/libvgpu.so measures another enforcer in the same run; ONLY=text picks rows.
 BENCH_OPTIONS = $(addprefix --library ,$(LIBRARY)) --only '$(ONLY)'
-.PHONY: bench-coordinator bench-queues
+.PHONY: bench-cost bench-coordinator bench-queues
 # A missed target fails the run, but only after every table is printed.
 bench:
-	@$(MAKE) -j1 -k bench-overhead bench-compute bench-views bench-coordinator bench-queues
+	@$(MAKE) -j1 -k bench-cost bench-overhead bench-compute bench-views bench-coordinator bench-queues
 
 bench-overhead bench-compute: bench-%: build
 	$(BIN)/python -m benchmarks.$* $(BENCH_OPTIONS)
+
+bench-cost: build
+	VENV=$(VENV) .ci/fetch mock
+	$(BIN)/python -m benchmarks.cost $(BENCH_OPTIONS)
 
 .PHONY: bench-views
 bench-views: build

@@ -1,14 +1,18 @@
-/* Times one kind of call. It prints "ready", then for each line read runs one batch and prints the
- * nanoseconds that a round took, so that the caller can take turns among several libraries.
+/* Times one kind of call. It prints "ready" and the nanoseconds from cuInit to the last of its live
+ * allocations. Then for each line read it runs one batch and prints the nanoseconds that a round
+ * took, so that the caller can take turns among several libraries.
  *
- *   call=clock|alloc|small|pool|vmm|launch  live=N  rounds=N */
-#include <malloc.h>
+ *   call=clock|alloc|small|pool|vmm|launch  live=N */
+#define _GNU_SOURCE
+#include <dlfcn.h>
+#include <inttypes.h>
 #include <pthread.h>
 #include <unistd.h>
 
 #include "program.h"
 
 #define MIB ((size_t)1 << 20)
+#define BATCH_NS 2e6
 
 static CUfunction spin;
 static CUstream stream;
@@ -73,12 +77,6 @@ static void (*round_named(const char *name))(void)
     return clock_round;
 }
 
-static size_t heap_bytes(void)
-{
-    struct mallinfo2 heap = mallinfo2();
-    return heap.uordblks + heap.hblkhd;
-}
-
 /* The real driver has threads. Without one, glibc would skip the atomics of the bare simulator's
  * locks, and their cost would be put down to any enforcer that starts a thread. */
 static void *stand_by(void *unused)
@@ -87,24 +85,41 @@ static void *stand_by(void *unused)
     return unused;
 }
 
+/* Some of libcuda's threads have no name, and could not be told from an enforcer's. */
+int pthread_create(pthread_t *thread, const pthread_attr_t *attributes, void *(*run)(void *),
+                   void *argument)
+{
+    static __typeof__(&pthread_create) create;
+    if (!create)
+        create = dlsym(RTLD_NEXT, "pthread_create");
+    int error = create(thread, attributes, run, argument);
+    Dl_info origin;
+    if (!error && dladdr(run, &origin))
+        pthread_setname_np(*thread, strstr(origin.dli_fname, "libcuda.so") ? "cuda" : "other");
+    return error;
+}
+
 int main(int count, char **arguments)
 {
     (void)count;
     void (*run)(void) = round_named(option(arguments, "call", ""));
-    int64_t rounds = number(arguments, "rounds", 1000);
     pthread_create(&(pthread_t){0}, NULL, stand_by, NULL);
+    int64_t start = now();
     use_device(0);
-    spin = kernel("spin");
-    CHECK(cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING));
-    size_t heap = heap_bytes();
     for (int64_t live = number(arguments, "live", 0); live > 0; live--)
         CHECK(cuMemAlloc_v2(&(CUdeviceptr){0}, 512));
-    printf("ready %zu\n", heap_bytes() - heap);
+    printf("ready %" PRId64 "\n", now() - start);
+    if (run == launch_round)
+        spin = kernel("spin");
+    CHECK(cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING));
+    int64_t rounds = 1;
     for (fflush(stdout); getchar() != EOF; fflush(stdout)) {
-        int64_t start = now();
+        start = now();
         for (int64_t i = 0; i < rounds; i++)
             run();
-        printf("%f\n", (double)(now() - start) / (double)rounds);
+        double each = (double)(now() - start) / (double)rounds;
+        printf("%f\n", each);
+        rounds = 1 + (int64_t)(BATCH_NS / each);
     }
     return 0;
 }

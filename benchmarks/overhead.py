@@ -1,17 +1,15 @@
-"""Time that an enforcer adds to a call, over the bare simulator, in calls of clock_gettime."""
+"""Time that an enforcer adds to a launch on the simulator, and to the start of any program."""
 
 from __future__ import annotations
 
 import os
 import statistics
 import time
-from dataclasses import dataclass
 from pathlib import Path
 
 from benchmarks.rig import (
     BARE,
     BUILT,
-    Child,
     Enforcer,
     compile_c,
     judged,
@@ -19,75 +17,28 @@ from benchmarks.rig import (
     parse_arguments,
     program,
     show,
+    take_turns,
 )
 
-BATCHES = 150
-FEWEST_BATCHES, SECONDS = 10, 5  # a slow enforcer gets fewer batches
+TURNS = 150
+LAUNCHES = (("launch, no cap", 0, 0.5), ("launch, cap of 30", 30, 1.5))
 
 
-@dataclass(frozen=True)
-class Case:
-    name: str
-    target: float
-    options: str
-    processes: int = 1
-    cores: int = 0
-
-
-CASES = [
-    Case("allocate and free 2 MiB", 8, "call=alloc"),
-    Case("allocate and free 512 bytes", 8, "call=small"),
-    Case("allocate and free, 10,000 live", 12, "call=alloc live=10000"),
-    Case("allocate and free, 100,000 live", 12, "call=alloc live=100000"),
-    Case("allocate and free, 64 processes", 12, "call=alloc", processes=64),
-    Case("pool: allocate and free", 8, "call=pool"),
-    Case("VMM: create and release", 8, "call=vmm"),
-    Case("launch, no cap", 0.5, "call=launch rounds=5000"),
-    Case("launch, cap of 30", 1.5, "call=launch rounds=5000", cores=30),
-]
-
-
-def added_time(clock: Child, bare: Child, enforced: Child) -> tuple[float, float]:
-    """In clock reads and in nanoseconds. Batches take turns on one CPU, whose speed wanders."""
-    cpu = {max(os.sched_getaffinity(0))}
-    for child in (clock, bare, enforced):
-        child.read()
-        os.sched_setaffinity(child.pid, cpu)
-
-    def batch(child: Child) -> float:
-        child.prompt()
-        return float(child.read()[0])
-
-    turns: list[tuple[float, float]] = []
-    deadline = time.monotonic() + SECONDS
-    while len(turns) < (BATCHES if time.monotonic() < deadline else FEWEST_BATCHES):
-        turns.append((batch(clock), batch(enforced) - batch(bare)))
-    ratio = statistics.median(added / read for read, added in turns)
-    return ratio, statistics.median(added for _, added in turns)
-
-
-def measure(calls: Path, case: Case, enforcer: Enforcer) -> str:
+def launch(calls: Path, cores: int, target: float, enforcer: Enforcer) -> str:
+    """In calls of clock_gettime, and in nanoseconds."""
     with machine(context_mib=32, kernel_us=0) as rig:
-        for _ in range(case.processes - 1):
-            rig.start(calls, "live=1", enforcer, "slice").read()
         children = [
-            rig.start(calls, "call=clock rounds=5000", BARE, ""),
-            rig.start(calls, case.options, BARE, ""),
-            rig.start(calls, case.options, enforcer, "slice", case.cores),
+            rig.start(calls, "call=clock", BARE, ""),
+            rig.start(calls, "call=launch", BARE, ""),
+            rig.start(calls, "call=launch", enforcer, "slice", cores),
         ]
-        ratio, added = added_time(*children)
-    return judged(f"{ratio:.2f} ({added:.0f} ns)", ratio <= case.target)
-
-
-def bookkeeping(calls: Path, enforcer: Enforcer) -> str:
-    """The worst of several counts, since a table is at its emptiest just after it has grown."""
-    worst = 0.0
-    for live in range(10_000, 16_000, 1_000):
-        with machine() as rig:
-            pair = (rig.start(calls, f"live={live}", one, "slice") for one in (BARE, enforcer))
-            bare, enforced = (int(child.read()[1]) for child in pair)
-        worst = max(worst, (enforced - bare) / live)
-    return judged(f"{worst:.0f} bytes", worst < 128)
+        try:
+            turns = list(zip(*take_turns(children, TURNS), strict=True))
+        except ChildProcessError as error:
+            return judged(str(error), False)
+    ratio = statistics.median((enforced - bare) / clock for clock, bare, enforced in turns)
+    added = statistics.median(enforced - bare for _, bare, enforced in turns)
+    return judged(f"{ratio:.2f} ({added:.0f} ns)", ratio <= target)
 
 
 def start_up(enforcer: Enforcer) -> str:
@@ -111,20 +62,11 @@ def start_up(enforcer: Enforcer) -> str:
 def main() -> None:
     enforcers, only = parse_arguments(__doc__)
     calls = program("calls")
-
-    def cell(case: Case, enforcer: Enforcer) -> str:
-        try:
-            return measure(calls, case, enforcer)
-        except ChildProcessError as error:
-            return str(error)
-
     rows = [
-        [case.name, f"{case.target:g}", *(cell(case, enforcer) for enforcer in enforcers)]
-        for case in CASES
-        if only in case.name
+        [name, f"{target:g}", *(launch(calls, cores, target, one) for one in enforcers)]
+        for name, cores, target in LAUNCHES
+        if only in name
     ]
-    if only in (name := "bookkeeping for a live allocation"):
-        rows.append([name, "128 bytes", *(bookkeeping(calls, one) for one in enforcers)])
     if only in (name := "starting a program without CUDA"):
         rows.append([name, "+10%", *map(start_up, enforcers)])
     show("Time added, in calls of clock_gettime", enforcers, rows)

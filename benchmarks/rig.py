@@ -1,17 +1,20 @@
-"""Building the benchmarks' programs, and running them under an enforcer on the simulator."""
+"""Building the benchmarks' programs, and running them under an enforcer on a test driver."""
 
 from __future__ import annotations
 
 import argparse
 import os
 import platform
+import random
 import select
 import shlex
 import subprocess
+import sys
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -21,10 +24,14 @@ from rich.table import Table
 from build_ext import nvidia_headers
 from hamipy import paths
 from hamipy.sim import Simulator
+from tests.nvmock import Machine
 
 HERE = Path(__file__).resolve().parent
 BUILT = HERE.parent / "build" / "benchmarks"
 PATIENCE = 60
+WARM_UP = 3
+MISSED = "MISSED"
+_temporary = partial(tempfile.TemporaryDirectory, prefix="hamipy-bench-")
 
 
 @dataclass(frozen=True)
@@ -54,15 +61,15 @@ def parse_arguments(description: str | None) -> tuple[list[Enforcer], str]:
 
 def compile_c(source: Path, target: str, *options: str | Path) -> Path:
     BUILT.mkdir(parents=True, exist_ok=True)
-    partial = BUILT / f"{target}.{os.getpid()}"
+    draft = BUILT / f"{target}.{os.getpid()}"
     compiler = shlex.split(os.environ.get("CC", "cc"))
-    subprocess.run([*compiler, "-O2", "-Wall", source, "-o", partial, *options], check=True)
-    return partial.replace(BUILT / target)
+    subprocess.run([*compiler, "-O2", "-Wall", source, "-o", draft, *options], check=True)
+    return draft.replace(BUILT / target)
 
 
 def program(name: str) -> Path:
     driver = paths.sim_dir() / "libcuda.so.1"
-    return compile_c(HERE / f"{name}.c", name, *nvidia_headers(), driver, "-pthread")
+    return compile_c(HERE / f"{name}.c", name, *nvidia_headers(), driver, "-pthread", "-ldl")
 
 
 class Child:
@@ -96,13 +103,31 @@ class Child:
         return output.decode().split()
 
 
-class Rig:
-    """One simulated machine."""
+def take_turns(children: Sequence[Child], turns: int) -> list[list[float]]:
+    """Each child's figure in each turn. They run on one CPU, whose speed wanders."""
+    figures: dict[Child, list[float]] = {child: [] for child in children}
+    for child in children:
+        child.read()
+        os.sched_setaffinity(child.pid, {max(os.sched_getaffinity(0))})
+    for _ in range(WARM_UP + turns):
+        for child in random.sample(children, len(children)):
+            child.prompt()
+            figures[child].append(float(child.read()[0]))
+    return [taken[WARM_UP:] for taken in figures.values()]
 
-    def __init__(self, folder: Path, **settings: Any) -> None:
+
+class Rig:
+    """The programs on one machine."""
+
+    def __init__(self, folder: Path, environment: Mapping[str, str]) -> None:
         self.folder = folder
-        self.sim = Simulator(folder, **settings)
+        self.environment = {"PATH": os.defpath, **environment}
         self.children: list[Child] = []
+
+    def close(self) -> None:
+        for child in self.children:
+            with child.process:
+                child.process.kill()
 
     def cache(self, slice_name: str) -> Path:
         return self.folder / f"{slice_name}.cache"
@@ -110,10 +135,10 @@ class Rig:
     def start(
         self, path: Path, options: str, enforcer: Enforcer, slice_name: str, cores: int = 0
     ) -> Child:
-        environment = {"PATH": os.defpath, **self.sim.env}
+        environment = dict(self.environment)
         if enforcer.library:
             environment |= {
-                "LD_PRELOAD": str(enforcer.library),
+                "LD_PRELOAD": f"{enforcer.library} {environment.get('LD_PRELOAD', '')}".strip(),
                 "CUDA_REDIRECT": str(enforcer.library),
                 "CUDA_DEVICE_MEMORY_LIMIT": "6000m",
                 "CUDA_DEVICE_SM_LIMIT": str(cores),
@@ -125,28 +150,41 @@ class Rig:
         return self.children[-1]
 
 
+class SimulatedRig(Rig):
+    def __init__(self, folder: Path, **settings: Any) -> None:
+        self.sim = Simulator(folder, **settings)
+        super().__init__(folder, self.sim.env)
+
+
 @contextmanager
-def machine(**settings: Any) -> Iterator[Rig]:
-    with tempfile.TemporaryDirectory(prefix="hamipy-bench-") as folder:
-        rig = Rig(Path(folder), **settings)
-        try:
-            yield rig
-        finally:
-            for child in rig.children:
-                with child.process:
-                    child.process.kill()
+def machine(**settings: Any) -> Iterator[SimulatedRig]:
+    with _temporary() as folder, closing(SimulatedRig(Path(folder), **settings)) as rig:
+        yield rig
 
 
-def show(title: str, enforcers: Sequence[Enforcer], rows: Sequence[Sequence[str]]) -> None:
-    """Each row is a name, a target, and a cell for each enforcer."""
-    where = f"simulated driver, {platform.machine()}, {os.cpu_count()} cores"
+@contextmanager
+def on_mock() -> Iterator[Rig]:
+    with Machine() as mock, _temporary() as folder, closing(Rig(Path(folder), mock.env)) as rig:
+        yield rig
+
+
+def show(
+    title: str,
+    enforcers: Sequence[Enforcer],
+    rows: Sequence[Sequence[str]],
+    driver: str = "simulated driver",
+) -> None:
+    """Each row is a name, a target, and a cell for each enforcer. A miss of ours ends the run."""
+    where = f"{driver}, {platform.machine()}, {os.cpu_count()} cores"
     table = Table("Case", "Target", *(e.name for e in enforcers), title=f"{title} ({where})")
     for row in rows:
         table.add_row(*row)
     console = Console(markup=False, highlight=False)
     console.width = console.width if console.is_terminal else 200
     console.print(table)
+    if any(MISSED in row[2 + enforcers.index(OURS)] for row in rows):
+        sys.exit("hamipy missed a target")
 
 
 def judged(text: str, met: bool) -> str:
-    return text if met else f"{text}  MISSED"
+    return text if met else f"{text}  {MISSED}"

@@ -9,7 +9,15 @@ import pytest
 from hamipy.probe import ProbeError, bench, list_checks
 from hamipy.probe.child import Patience
 from hamipy.slice import CacheFile
-from tests.probe.kit import NEED_A_KERNEL_DRIVER, PROBE, failed, finding, other_enforcer, probe, statuses
+from tests.probe.kit import (
+    NEED_A_KERNEL_DRIVER,
+    PROBE,
+    failed,
+    finding,
+    other_enforcer,
+    probe,
+    statuses,
+)
 from tests.support import MIB, U64, wait_for
 
 
