@@ -29,6 +29,8 @@ class Path(NamedTuple):
     name: str
     unit: int = 2 * MIB
     largest: int = 4096 * MIB
+    wasteful: bool = False
+    """libcuda keeps the part of a refused request that fitted, so only the smallest is risked."""
 
 
 LINEAR = Path("linear")
@@ -103,7 +105,10 @@ class Bench:
         seen = "the card filled up before the limit was reached"
         if free is not None:
             seen = f"the card has {mib(free)} free, and the check needs {mib(needed)}"
-        return Concluded(Finding("unknown", seen, mend="Run again when the card has more free."))
+        mend = "Run again when the card has more free."
+        if not self.target.true_memory(self.card):
+            mend += " NVML gives no figure here, and libcuda's may be the slice's: provide NVML."
+        return Concluded(Finding("unknown", seen, mend=mend))
 
     def true_free(self, worker: Worker | None = None) -> int | None:
         """Past the enforcer: from NVML, or else from the driver in a worker that has a context."""
@@ -138,7 +143,8 @@ class Bench:
             step *= 2
         while step >= path.unit:
             fill.refused = fill.card_full = False
-            if fill.written + step > room + past or not self._ask(worker, path, step, fill):
+            end = room - self.slack() if path.wasteful and step > path.unit else room + past
+            if fill.written + step > end or not self._ask(worker, path, step, fill):
                 step //= 2
         return fill
 

@@ -9,9 +9,7 @@ from tests.support.cuda import allocate
 
 
 def run(mock, *checks, memory="1000m", library="none", **variables):
-    pod = host(mock)
-    pod.variables |= variables
-    return probe(pod, *checks, memory=memory, library=library)
+    return probe(host(mock, **variables), *checks, memory=memory, library=library)
 
 
 def test_with_no_enforcer_each_fails_and_stops_at_the_margin(mock, driver):
@@ -45,6 +43,19 @@ def test_a_fault_fails_its_check(mock, fault, check, seen):
     report = run(mock, check, library=other_enforcer(), CONTEXT_MIB=104, FAULT=fault)
     assert failed(report) == {check}
     assert seen in finding(report, check).seen
+
+
+def test_the_fallback_fails_what_it_misses_and_the_mend_says_so(mock):
+    pod = host(mock, HAMIPY_MEMORY_PATH="api")
+    report = probe(pod, "memory.heap", "memory.stack", "memory.reset", memory="1000m")
+    assert failed(report) == {"memory.heap", "memory.stack"}
+    assert "fallback" in finding(report, "memory.heap").mend
+
+
+def test_what_a_refused_graph_keeps_is_not_taken_for_an_early_refusal(mock):
+    """At this limit, a fourth graph of 256 MiB would keep 224 MiB for good."""
+    report = probe(host(mock), "memory.graph", memory="1100m")
+    assert finding(report, "memory.graph").seen == "refused at 1096 MiB of 1100 MiB"
 
 
 def test_a_card_that_is_nearly_full_is_no_verdict_and_keeps_its_reserve(mock):

@@ -25,7 +25,7 @@ PATHS = {
     Path("vmm-released"): "cuMemCreate, mapped and then released",
     ASYNC: "cuMemAllocAsync",
     Path("pool", 32 * MIB): "cuMemAllocFromPoolAsync",
-    Path("graph", 32 * MIB): "a graph's allocation nodes",
+    Path("graph", 32 * MIB, wasteful=True): "a graph's allocation nodes",
 }
 ROUTES = {
     "link": (LINEAR, "link", "cuMemAlloc as the dynamic linker binds it"),
