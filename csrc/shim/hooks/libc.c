@@ -13,8 +13,7 @@
 static __attribute__((noinline)) int ioctl_slowly(int fd, unsigned long request, void *argument,
                                                   const void *caller)
 {
-    struct ioctl ioctl = {fd,      request, argument, caller, _IOC_NR(request), _IOC_SIZE(request),
-                          argument};
+    struct ioctl ioctl = {fd, request, argument, .caller = caller};
     int before = errno;
     if (!LOAD(next.ioctl)) /* another library's constructor has run before ours */
         next_find();
@@ -40,25 +39,17 @@ EXPORT int ioctl(int fd, unsigned long request, ...)
 }
 
 /* It may be our own, or a signal handler's, with a lock held. A later sweep then sees to it. */
-static __attribute__((noinline)) int close_slowly(int fd)
-{
-    uint64_t *word;
-    uint64_t bit = descriptor_bit(fd, &word);
-    if (!LOAD(next.close))
-        next_find();
-    int result = next.close(fd);
-    int saved = errno;
-    if (__atomic_fetch_and(word, ~bit, __ATOMIC_RELAXED) & bit && !locks_held)
-        kernel_sweep();
-    errno = saved;
-    return result;
-}
-
 EXPORT int close(int fd)
 {
-    uint64_t *word;
-    uint64_t bit = descriptor_bit(fd, &word);
-    return UNLIKELY(LOAD(*word) & bit || !next.close) ? close_slowly(fd) : next.close(fd);
+    if (UNLIKELY(!next.close))
+        next_find();
+    if (LIKELY(!LOAD(WATCHED(fd))) || locks_held || !SWAP(WATCHED(fd), false))
+        return next.close(fd);
+    int result = next.close(fd);
+    int saved = errno;
+    kernel_sweep();
+    errno = saved;
+    return result;
 }
 
 static CUresult refuse_to_start(void)
@@ -68,13 +59,13 @@ static CUresult refuse_to_start(void)
     return CUDA_ERROR_NOT_SUPPORTED;
 }
 
-static __attribute__((noinline)) struct route route(void *handle, const char *name)
+static __attribute__((noinline)) struct route route(void *handle, const char *name, void *caller)
 {
     if (handle != RTLD_DEFAULT && handle != RTLD_NEXT) {
         int saved = errno;
         bool starts = !strcmp(name, "cuInit") || !strncmp(name, "cuGetProcAddress", 16);
         libcuda_rebind(handle);
-        starts = starts && libcuda_is_another(handle) && !unhooked_driver_is_limited();
+        starts = starts && libcuda_is_another(handle, caller) && !unhooked_driver_is_limited();
         errno = saved;
         if (starts && libc_dlsym(handle, name))
             return (struct route){refuse_to_start, NULL};
@@ -87,10 +78,10 @@ static __attribute__((noinline)) struct route route(void *handle, const char *na
 }
 
 /* dlsym_entry.S calls this. */
-EARLY struct route dlsym_route(void *handle, const char *name)
+EARLY struct route dlsym_route(void *handle, const char *name, void *caller)
 {
     bool may_be_drivers = (name[0] == 'c' && name[1] == 'u') || (name[0] == 'n' && name[1] == 'v');
     if (may_be_drivers || (handle != RTLD_DEFAULT && handle != RTLD_NEXT))
-        return route(handle, name);
+        return route(handle, name, caller);
     return (struct route){NULL, next_dlsym()};
 }

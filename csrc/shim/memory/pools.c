@@ -108,7 +108,7 @@ void pools_refresh(bool trim)
 {
     CUmemoryPool handle;
     EACH_CARD (card) { /* at the kernel driver, nothing else makes us meet the default pool */
-        if (trim && !on_fallback() && LOAD(own_slot(0)->on[card->entry[0]].by_kind[HS_POOLS]) &&
+        if (trim && !on_fallback() && LOAD(card->charged[HS_POOLS]) &&
             CUDA(cuDeviceGetDefaultMemPool, &handle, card->device) == CUDA_SUCCESS)
             pool_meet(handle, card, CU_MEM_ALLOCATION_TYPE_PINNED);
     }
@@ -158,10 +158,9 @@ CUresult pool_begin(struct request *request, CUmemoryPool handle, CUstream strea
 {
     struct card *card = card_of_stream(stream);
     if (card && !handle) {
-        CUstreamCaptureMode mode = LOAD(captures) ? relax() : CU_STREAM_CAPTURE_MODE_RELAXED;
+        CUstreamCaptureMode mode = relax();
         (void)CUDA(cuDeviceGetMemPool, &handle, card->device);
-        if (mode != CU_STREAM_CAPTURE_MODE_RELAXED)
-            unrelax(mode);
+        unrelax(mode);
     }
     if (!card)
         return CUDA_SUCCESS;
@@ -208,9 +207,10 @@ void stream_drain(CUstream stream)
         (void)CUDA(cuStreamSynchronize, stream);
 }
 
-void pool_take_back(const struct request *request, CUdeviceptr address, CUstream stream)
+void pool_take_back(const struct request *request, CUdeviceptr *address, CUstream stream)
 {
-    (void)CUDA(cuMemFreeAsync, address, stream);
+    (void)CUDA(cuMemFreeAsync, *address, stream);
+    *address = 0;
     stream_drain(stream);
     memory_lock();
     refresh(request->pool, true);
