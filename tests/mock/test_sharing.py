@@ -137,6 +137,15 @@ def test_a_duplicated_descriptor(scene):
     scene.is_released(by_a_close=True)
 
 
+def test_a_handle_that_outlasts_a_duplicated_descriptor(scene):
+    handle = sharing.exportable(scene.owner, SIZE)
+    first = sharing.export(scene.owner, handle)
+    for descriptor in (first, scene.owner.call("dup", first)):
+        sharing.close(scene.owner, descriptor)
+    scene.owner.cuMemRelease(handle)
+    scene.is_released()
+
+
 def test_memory_that_is_exported_twice(scene):
     handle = sharing.exportable(scene.owner, SIZE)
     descriptors = [sharing.export(scene.owner, handle) for _ in range(2)]
