@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "slice/setup.h"
@@ -124,7 +125,7 @@ int slice_reopen(const struct slice *slice)
     int fd = hs_above_streams(open(slice->config.cache, OPEN_FLAGS));
     if (fd < 0 || is_our_file(slice, fd))
         return fd;
-    close(fd);
+    syscall(SYS_close, fd); /* the library's own close may sweep, and our caller has the guard */
     errno = ESTALE;
     return -1;
 }

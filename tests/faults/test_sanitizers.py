@@ -1,4 +1,4 @@
-"""The library under ASan with UBSan, and under TSan."""
+"""A debug build of the library under ASan with UBSan, and under TSan."""
 
 import os
 
@@ -15,7 +15,7 @@ SUITES = ("arrays", "cache_file", "cards", "evidence", "graphs", "paths", "pools
 class Sanitized:
     def __init__(self, folder, sanitizers):
         self.folder, self.flag = folder, f"-fsanitize={sanitizers}"
-        self.library = variant.build(folder, f"-O0 -g1 {self.flag}")
+        self.library = variant.build(folder, f"-O0 -g1 -DHAMIPY_DEBUG {self.flag}")
         log = f"log_path={folder}/report"
         self.variables = {
             # Python leaks at exit, and the library is loaded before the sanitizer's runtime.

@@ -32,5 +32,16 @@ def run_tests(library, *arguments, **variables):
     return subprocess.run(command, env=variables, cwd=ROOT, capture_output=True, text=True)
 
 
+def assert_lock_rules(folder, *arguments):
+    """Run tests on a debug build. The logs are read too, since a test may not miss a process."""
+    library = build(folder, "-O0 -g0 -DHAMIPY_DEBUG")
+    assert b"a lock out of order" in library.read_bytes()
+    result = run_tests(library, f"--basetemp={folder}/labs", *arguments)
+    logs = [log.read_text() for log in folder.glob("labs/*/log*")]
+    assert [log for log in logs if "lock rule broken" in log] == []
+    assert result.returncode == 0, result.stdout
+    assert logs
+
+
 def pytest_configure():
     paths.library = lambda: Path(os.environ["FAULTS_LIBRARY"])

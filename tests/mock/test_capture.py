@@ -137,7 +137,7 @@ def counting_driver(real):
 def test_no_call_that_the_library_makes_on_its_own_goes_unchecked(mock):
     """So a new call of the library's needs a step in the scene, or a line in a table above."""
     source = "".join(path.read_text() for path in (ROOT / "csrc/shim").rglob("*.[ch]"))
-    own = set(re.findall(r"\b(?:CUDA|UNDO)\((cu\w+)", source))
+    own = set(re.findall(r"\b(?:CUDA|DESTROY)\((cu\w+)", source))
     spy = counting_driver(cuda_folder("595") / "libcuda.so.1")
     folders = f"{spy.parent}:{mock.machine(cards=2).env['LD_LIBRARY_PATH']}"
 

@@ -193,3 +193,11 @@ def test_a_forked_child_keeps_its_dead_parents_memory(scene):
     scene.holds()
     child.kill()
     scene.is_released()
+
+
+def test_what_is_shared_after_the_cache_file_was_deleted_outlives_its_owner(scene):
+    scene.pod.cache.unlink()
+    scene.pod.worker()
+    by_ipc(scene.owner, scene.importer)
+    scene.owner.kill()
+    scene.holds()

@@ -22,6 +22,7 @@ from tests.support.cuda import (
 from tests.support.tools import exports
 
 STACK, PRINTF, HEAP = range(3)
+HUGE_CODE = f"{PTX} .global .b8 table[{3 * GIB}];"
 CREATORS = {"cuCtxCreate": (0, 0), "cuCtxCreate_v2": (0, 0)}
 CREATORS |= {"cuCtxCreate_v3": (None, 0, 0, 0), "cuCtxCreate_v4": (None, 0, 0)}
 
@@ -149,6 +150,29 @@ def test_a_stack_limit_is_charged_and_can_be_refused(lab):
     assert pod.charged() == pod.held() < GIB
     worker.cuCtxSetLimit(STACK, 4096)
     assert pod.charged() == pod.held()
+
+
+@pytest.mark.parametrize("nvml", ["full", "unsupported"])
+@pytest.mark.parametrize("loading", ["LAZY", "EAGER"])
+def test_code_whose_variables_do_not_fit_is_refused_at_its_load(lab, loading, nvml):
+    pod = lab.pod("1g", CUDA_MODULE_LOADING=loading)
+    worker = pod.worker(nvml=nvml)
+    options = (None, None, 0, None, None, 0)
+    assert worker.call("cuModuleLoadData", U64, HUGE_CODE) == OUT_OF_MEMORY
+    assert worker.call("cuLibraryLoadData", U64, HUGE_CODE, *options) == OUT_OF_MEMORY
+    assert pod.held() == CONTEXT
+    worker.cuLibraryLoadData(U64, PTX, *options)
+
+
+def test_code_is_refused_while_another_threads_free_is_blocked(lab):
+    pod = lab.pod("1g")
+    blocked = pod.worker()
+    other, pointer = blocked.thread().use_device(), allocate(blocked, 64 * MIB)
+    rule = lab.sim.delay("cuMemFree_v2", 600, times=1)
+    blocked.send("cuMemFree_v2", pointer)
+    wait_for(lambda: rule.hits, 1)
+    assert other.call("cuModuleLoadData", U64, HUGE_CODE) == OUT_OF_MEMORY
+    assert pod.held() == CONTEXT + 64 * MIB
 
 
 def test_a_printf_buffer_is_host_memory_and_costs_nothing(lab):

@@ -178,3 +178,16 @@ def test_the_driver_can_be_closed_and_opened_again(lab):
         assert worker.dlsym(handle, "cuInit") or worker.dlsym(handle, "nvmlDeviceGetMemoryInfo")
         assert worker.call("dlclose", handle) == 0
     assert_room(worker.use_device(), GIB - CONTEXT)
+
+
+@pytest.mark.parametrize("way", ["copy", "dlmopen"])
+def test_a_second_libcuda_is_refused_where_it_would_escape(lab, way):
+    worker = lab.pod("1g").worker()
+    if way == "copy":
+        copy = shutil.copy(paths.sim_dir() / "libcuda.so.1", lab.new_path("libcuda.so."))
+        handle = worker.dlopen(copy)
+    else:
+        handle = worker.call("dlmopen", -1, "libcuda.so.1", os.RTLD_NOW, result=U64)
+    assert worker.call(worker.dlsym(handle, "cuInit"), 0) != 0
+    assert "a second copy of libcuda is refused" in worker.output()
+    assert_room(worker, GIB - CONTEXT)

@@ -19,6 +19,7 @@ from tests.support.cuda import (
     packed,
     total,
 )
+from tests.support.drivers import drivers_in_front
 
 REGIMES = ["container", "host", "mixed"]
 
@@ -72,6 +73,15 @@ def test_neighbours_do_not_move_the_figures(lab):
         allocate(lab.pod("2g").worker(), GIB)
         assert views(worker) == before
     assert views(worker) == before
+
+
+def test_an_overcommitted_card_shows_no_more_free_than_it_has(lab):
+    lab.sim.add_neighbour(7000)
+    worker = lab.pod("4g").worker()
+    limit, free = 4 * GIB, 8 * GIB - 7000 * MIB - CONTEXT
+    v1, v2 = (limit, free, CONTEXT), (limit, limit - free - CONTEXT, free, CONTEXT)
+    assert views(worker) == (limit, (free, limit), v1, v2)
+    assert_room(worker, free)
 
 
 def test_a_slice_over_its_limit_has_nothing_free(lab):
@@ -178,3 +188,35 @@ def test_without_nvmls_figures_the_limit_holds(lab, nvml):
     (card,) = (card for card in pod.read().cards if card.used)
     assert card.estimated or card.used == pod.held()
     assert card.estimated or nvml in ("gb10", "mig")
+
+
+def test_where_nvml_has_no_memory_figures_it_gives_the_slices(lab):
+    lab.machine(nvml="gb10")
+    bare, worker = lab.bare().worker(), lab.pod("2g").worker()
+    assert bare.call("nvmlDeviceGetMemoryInfo", nvml_device(bare), U64 * 3) != 0
+    free = worker.cuMemGetInfo_v2(U64, U64)[0]
+    used = 2 * GIB - free
+    assert views(worker)[2:] == ((2 * GIB, free, used), (2 * GIB, 0, free, used))
+
+
+@pytest.mark.parametrize(("version", "size"), [("535.54.03", 32), ("535.104.05", 24)])
+def test_entries_have_the_size_that_this_driver_gives_them(lab, version, size):
+    source = f'int nvmlSystemGetDriverVersion(char *text) {{ return !strcpy(text, "{version}"); }}'
+    pod = lab.pod("2g", LD_LIBRARY_PATH=drivers_in_front(nvml=source))
+    first, second = pod.worker(), pod.worker()
+    allocate(second, 100 * MIB)
+    entries = (U64 * 16)()
+    first.nvmlDeviceGetComputeRunningProcesses_v3(nvml_device(first), U32(2), entries)
+    seen = [struct.unpack_from("IQ", entries, at) for at in (0, size)]
+    assert seen == [(first.inner_pid, CONTEXT), (second.inner_pid, CONTEXT + 100 * MIB)]
+
+
+def test_with_no_limit_nvmls_process_lists_are_not_polled(lab):
+    def lists_read(worker):
+        calls = lab.sim.truth().process(worker.pid).calls
+        return sum(count for name, count in calls.items() if "RunningProcesses" in name)
+
+    free, limited = lab.pod().worker(), lab.pod("2g").worker()
+    before = lists_read(free), lists_read(limited)
+    wait_for(lambda: lists_read(limited) >= before[1] + 3)
+    assert lists_read(free) == before[0]

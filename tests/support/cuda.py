@@ -136,6 +136,21 @@ def launch(worker, kernel, stream=0, nanoseconds=None):
     worker.cuLaunchKernel(kernel, 1, 1, 1, 1, 1, 1, 0, stream, parameters, None)
 
 
+def do_some_of_everything(worker, text=PTX):
+    """Go through each part of the library that has a lock."""
+    stream = new_stream(worker)
+    worker.cuMemFree_v2(allocate(worker, 4 * MIB))
+    kernel = load_kernel(worker, text=text)
+    worker.cuMemFreeAsync(worker.cuMemAllocAsync(U64, 4 * MIB, stream), stream)
+    for target in (0, stream) * 3:
+        launch(worker, kernel, target)
+        worker.cuStreamSynchronize(target)
+    worker.cuStreamDestroy_v2(stream)
+    assert worker.cuMemGetInfo_v2(U64, U64)[1] == nvml_memory(worker)[0]
+    assert not fits(worker, total(worker))
+    worker.cuCtxDestroy_v2(worker.cuCtxCreate_v2(U64, 0, 0))
+
+
 def churn(worker):
     """Set a worker allocating and freeing. Gives the addresses of its count and its stop flag."""
     rounds, stop = worker.keep(U64()), worker.keep(INT())

@@ -1,14 +1,23 @@
 """Real drivers, older drivers, and the library's hook table."""
 
+import os
 import re
 import shutil
+import subprocess
 
 from elftools.elf.elffile import ELFFile
 
 from hamipy import paths
-from tests.support.tools import ROOT, download, exports
+from tests.support.tools import compile_c, download, exports
 
 REAL = ("driver-12", "driver-13", "driver-535")
+TABLE_PRINTER = r"""
+#include <stdio.h>
+#include "shim/loader/cuda_table.h"
+#include "shim/loader/nvml_table.h"
+#define X(symbol, base, version, twin) printf(#symbol " " #base " %d %d\n", version, twin);
+int main(void) { CUDA_HOOKS(X) NVML_HOOKS(X) }
+"""
 
 
 def real_driver(name):
@@ -27,8 +36,8 @@ def hooked():
 
 def hook_table():
     """{symbol: (base name, lowest version, whether it is a per-thread twin)}"""
-    text = "".join(path.read_text() for path in (ROOT / "csrc/shim/loader").glob("*_table.h"))
-    rows = re.findall(r'X\((\w+),\s*"?(\w+)"?,\s*(\d+),\s*([01])\)', text)
+    program = compile_c(TABLE_PRINTER)
+    rows = map(str.split, subprocess.check_output([program], text=True).splitlines())
     return {symbol: (base, int(version), twin == "1") for symbol, base, version, twin in rows}
 
 
@@ -44,3 +53,20 @@ def driver_without(folder, lacks):
                 file.seek(names + symbol["st_name"])
                 file.write(b"x")
     return folder
+
+
+def _in_front(name, source):
+    behind = paths.sim_dir() / name
+    head = "#include <dlfcn.h>\n#include <string.h>\n"
+    head += f'#define SIM(name) ((int (*)())dlsym(dlopen("{behind}", RTLD_NOW), #name))\n'
+    # Linking against this makes the result depend on the simulator's file by its path.
+    alias = compile_c("", f"-Wl,-soname,{behind}", name="behind.so")
+    return compile_c(head + source, "-Wl,-Bsymbolic,--no-as-needed", alias, name=name).parent
+
+
+def drivers_in_front(cuda=None, nvml=None):
+    """An LD_LIBRARY_PATH whose drivers have the functions of this C text, and for the rest the
+    simulator's. In the text, SIM(name) is the simulator's function."""
+    sources = {"libcuda.so.1": cuda, "libnvidia-ml.so.1": nvml}
+    folders = [_in_front(name, source) for name, source in sources.items() if source]
+    return os.pathsep.join(map(str, [*folders, paths.sim_dir()]))

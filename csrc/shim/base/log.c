@@ -1,6 +1,5 @@
 #include "shim/base/log.h"
 
-#include <errno.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -29,7 +28,7 @@ void log_line(enum log_level level, const char *format, ...)
     static const char *const names[] = {"error", "", "warning", "info", "debug"};
     if ((int)level > threshold())
         return;
-    int saved = errno;
+    KEEP_ERRNO;
     char line[1024];
     size_t length =
         (size_t)snprintf(line, sizeof line, "[hamipy %s, pid %d] ", names[level], getpid());
@@ -40,5 +39,4 @@ void log_line(enum log_level level, const char *format, ...)
     length = min64(length, sizeof line - 1);
     line[length] = '\n';
     syscall(SYS_write, STDERR_FILENO, line, length + 1); /* one write, and no lock of stdio's */
-    errno = saved;
 }

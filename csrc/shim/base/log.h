@@ -1,5 +1,14 @@
 /* One line to stderr, at the levels of LIBCUDA_LOG_LEVEL. Errors always print. */
 #pragma once
+#include <errno.h>
+
+static inline void restore_errno(const int *saved)
+{
+    errno = *saved;
+}
+
+/* The program's errno is as it was once the block ends. */
+#define KEEP_ERRNO __attribute__((cleanup(restore_errno), unused)) int errno_ = errno
 
 enum log_level { LOG_ERROR = 0, LOG_WARNING = 2, LOG_INFO = 3, LOG_DEBUG = 4 };
 

@@ -80,10 +80,9 @@ static bool record(CUcontext handle, CUstream stream, CUevent *event)
     bool pushed = LOAD(several_contexts) && !is_current(handle) &&
                   CUDA(cuCtxPushCurrent_v2, handle) == CUDA_SUCCESS;
     if (!*event) {
-        CUstreamCaptureMode mode = relax();
+        RELAX_CAPTURES;
         if (CUDA(cuEventCreate, event, CU_EVENT_DISABLE_TIMING) != CUDA_SUCCESS)
             *event = NULL;
-        unrelax(mode);
     }
     bool recorded = *event && CUDA(cuEventRecord, *event, stream) == CUDA_SUCCESS;
     if (pushed)
@@ -103,11 +102,10 @@ bool lane_record(struct lane *lane, CUevent *event, bool is_visit)
 
 static void destroy(const CUevent events[3])
 {
-    CUstreamCaptureMode mode = relax();
+    RELAX_CAPTURES;
     for (int i = 0; i < 3; i++)
         if (events[i])
             (void)CUDA(cuEventDestroy_v2, events[i]);
-    unrelax(mode);
 }
 
 void lane_free(struct lane *lane, bool events_exist)

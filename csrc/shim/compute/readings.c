@@ -1,8 +1,6 @@
 /* NVML's samples of who had the card, read while a cap binds. slice/strangers.c says what for. */
 #include "shim/compute/meter.h"
 
-/* More than the driver keeps. */
-#define MOST_SAMPLES 128
 /* A card's sampling period is a second at most. */
 #define LONGEST_SPAN (3 * SECOND)
 

@@ -212,7 +212,7 @@ static void *run(void *unused)
 {
     prctl(PR_SET_NAME, "hamipy-sampler");
     prctl(PR_SET_TIMERSLACK, 1UL); /* or we would wake together with the program's timers */
-    relax();
+    RELAX_CAPTURES;
     uint64_t random = hs_now();
     for (uint64_t tick = TICK_CAPPED;;) {
         if (tick == UINT64_MAX) {

@@ -1,7 +1,5 @@
 /* Holding a launch: while a higher priority runs, while the slice is in debt, and while the stream
  * has two windows of work queued. But for the first, every wait ends by the clock alone. */
-#include <errno.h>
-
 #include "shim/compute/meter.h"
 
 /* A held launch waits for a little credit too, so that work comes in runs. In company the runs are
@@ -82,12 +80,17 @@ static bool sibling_may_be_waiting(const struct hold *hold, uint32_t cap, int64_
            debt < (int64_t)(LEEWAY * 100 / cap);
 }
 
+static CUresult query(CUevent event)
+{
+    RELAX_CAPTURES;
+    return CUDA(cuEventQuery, event);
+}
+
 static bool fence_has_passed(struct hold *hold)
 {
     if (hold->fence) {
         CUresult state;
-        UNLOCKED(hold->lane, false, CUstreamCaptureMode mode = relax();
-                 state = CUDA(cuEventQuery, hold->fence); unrelax(mode));
+        UNLOCKED(hold->lane, false, state = query(hold->fence));
         meter.failed |= state != CUDA_SUCCESS && state != CUDA_ERROR_NOT_READY;
         if (state != CUDA_ERROR_NOT_READY)
             hold->fence = NULL;
@@ -223,7 +226,7 @@ void launch_begin(struct launch *launch, CUstream stream)
     *launch = (struct launch){0};
     if (stream_capturing(stream))
         return; /* nothing runs; the replay is billed */
-    int saved = errno;
+    KEEP_ERRNO;
     struct lane *lane = lane_acquire(stream);
     if (lane) {
         struct hold hold = {
@@ -235,7 +238,6 @@ void launch_begin(struct launch *launch, CUstream stream)
         }
         unlock(LOCK_METER);
     }
-    errno = saved;
 }
 
 /* The meter has failed, and a capped slice must not go free: wait for each launch, and bill all
@@ -247,14 +249,13 @@ static void bill_by_hand(const struct launch *launch, CUstream stream, const str
         "cannot sample GPU time, so the core limit now waits for each launch, which is slower");
     for (int level = 0; level < shim.slices.depth; level++)
         STORE(own_slot(level)->meter_failed, 1);
-    CUstreamCaptureMode mode = relax();
+    RELAX_CAPTURES;
     CUresult state;
     while ((state = CUDA(cuStreamQuery, stream)) == CUDA_ERROR_NOT_READY &&
            hs_now() - launch->began < BY_HAND_WAIT)
         hs_sleep(min64((hs_now() - launch->began) / 8, MS));
     if (state != CUDA_SUCCESS && state != CUDA_ERROR_NOT_READY)
         (void)CUDA(cuStreamSynchronize, stream);
-    unrelax(mode);
     uint64_t now = hs_now();
     meter_bill(card, now - launch->began, now);
     meter_note_activity(card, now);

@@ -1,6 +1,4 @@
 /* After a call has failed: make room and try again, or report it. */
-#include <errno.h>
-
 #include "shim/control/control.h"
 
 #define MOST_ATTEMPTS 4
@@ -9,17 +7,11 @@ void caches_trim(void)
 {
     pools_refresh(true);
     EACH_CARD (card) {
-        CUstreamCaptureMode mode = relax();
+        RELAX_CAPTURES;
         if (LOAD(card->charged[HS_GRAPHS]) && !LOAD(graphs_launching))
             (void)CUDA(cuDeviceGraphMemTrim, card->device);
-        unrelax(mode);
         survey(card);
     }
-}
-
-static bool has_room(void)
-{
-    return usage_room(refusal.card) >= refusal.cost;
 }
 
 /* Where the kernel driver's request was refused, libcuda has emptied its own caches already. */
@@ -27,15 +19,15 @@ static bool make_room(bool refused_at_api)
 {
     struct refusal refused = refusal;
     kernel_sweep();
-    if (!has_room() && refused_at_api)
+    if (!refusal_would_fit() && refused_at_api)
         caches_trim();
     refusal = refused;
-    return has_room() || refusal_ask_peers();
+    return refusal_would_fit() || refusal_ask_peers();
 }
 
 bool request_failed(struct request *request, CUresult *result)
 {
-    int saved = errno;
+    KEEP_ERRNO;
     bool refused_at_api = *result == OVER_LIMIT && request->cancel;
     struct refusal refused = refusal;
     if (request->cancel)
@@ -52,6 +44,5 @@ bool request_failed(struct request *request, CUresult *result)
     if (for_memory && !again)
         refusal_report(request->call, request->size);
     refusal.card = NULL;
-    errno = saved;
     return again;
 }

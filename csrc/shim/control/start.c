@@ -1,5 +1,4 @@
 /* cuInit, and the first half of the self-test: did the kernel driver's requests come through us? */
-#include <errno.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -9,8 +8,7 @@
 static PER_THREAD bool in_start;
 
 /* The only work at load time. A later look-up would clear the program's dlerror, or run in a signal
- * handler. The process that has the pod's variables may never use the GPU, and may overwrite them.
- */
+ * handler. The process with the pod's variables may never use the GPU, or overwrite them. */
 __attribute__((constructor)) static void at_load(void)
 {
     next_find();
@@ -87,14 +85,13 @@ CUresult shim_init(unsigned int flags)
         return CUDA_ERROR_NO_DEVICE;
     if (in_start || has_started(LOAD(shim.state)))
         return CUDA(cuInit, flags);
-    int saved = errno;
+    KEEP_ERRNO;
     int outer = serving;
     in_start = true;
     serving = HS_CONTEXT + 1;
     CUresult result = start(flags);
     serving = outer;
     in_start = false;
-    errno = saved;
     return result;
 }
 

@@ -16,8 +16,7 @@ static bool look_around(void)
     uint64_t last = LOAD(*swept_at);
     if (hs_now() - last >= WATCH_PERIOD && CAS(*swept_at, last, hs_now())) /* one does it for all */
         slices_sweep();
-    /* Every process reads a list of all the others, so an idle one in a crowd does so less often.
-     */
+    /* Each reads a list of all the others, so an idle one in a crowd does so less often. */
     bool due = ++round % (has_work ? 1 : max64(LOAD(nvml_crowd) / 32, 1)) == 0;
     EACH_CARD (card) {
         if (due && usage_room(card) != UINT64_MAX)

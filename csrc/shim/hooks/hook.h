@@ -1,5 +1,4 @@
-/* The shapes of a CUDA hook. Each takes the symbol, and its parameters and arguments in brackets.
- */
+/* The shapes of a CUDA hook. Each takes a symbol, then parameters and arguments in brackets. */
 #pragma once
 #include "shim/control/control.h"
 
@@ -38,9 +37,8 @@
         if ((result = (begin)) == CUDA_SUCCESS &&                                                  \
             (result = CALL(symbol, arguments)) == CUDA_SUCCESS && request.cancel &&                \
             UNLIKELY(!(fits))) {                                                                   \
-            CUstreamCaptureMode mode = relax();                                                    \
+            RELAX_CAPTURES;                                                    \
             undo;                                                                                  \
-            unrelax(mode);                                                                         \
             result = OVER_LIMIT;                                                                   \
         }                                                                                          \
     } while (request_again(&request, &result))

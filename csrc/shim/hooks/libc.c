@@ -1,7 +1,6 @@
 /* The functions of libc that lead to the driver. Every process of a container calls them, so all
  * that is not NVIDIA's is passed on at once. */
 #include <dlfcn.h>
-#include <errno.h>
 #include <stdarg.h>
 #include <string.h>
 #include <sys/ioctl.h>
@@ -46,9 +45,8 @@ EXPORT int close(int fd)
     if (LIKELY(!LOAD(WATCHED(fd))) || locks_held || !SWAP(WATCHED(fd), false))
         return next.close(fd);
     int result = next.close(fd);
-    int saved = errno;
+    KEEP_ERRNO;
     kernel_sweep();
-    errno = saved;
     return result;
 }
 
@@ -62,11 +60,10 @@ static CUresult refuse_to_start(void)
 static __attribute__((noinline)) struct route route(void *handle, const char *name, void *caller)
 {
     if (handle != RTLD_DEFAULT && handle != RTLD_NEXT) {
-        int saved = errno;
+        KEEP_ERRNO;
         bool starts = !strcmp(name, "cuInit") || !strncmp(name, "cuGetProcAddress", 16);
         libcuda_rebind(handle);
         starts = starts && libcuda_is_another(handle, caller) && !unhooked_driver_is_limited();
-        errno = saved;
         if (starts && libc_dlsym(handle, name))
             return (struct route){refuse_to_start, NULL};
     }

@@ -5,6 +5,8 @@
 // clang-format off
 
 /* X(symbol, the resolver's name for it, the lowest version that selects it, per-thread twin) */
+#define AND_TWIN(X, symbol, base, version) \
+    X(symbol, base, version, 0) X(symbol##_ptsz, base, (version) < 7000 ? 7000 : (version), 1)
 #define CUDA_HOOKS(X) \
     /* Start-up and the resolver */ \
     X(cuInit, cuInit, 2000, 0) \
@@ -23,8 +25,7 @@
     X(cuMemAllocManaged, cuMemAllocManaged, 6000, 0) \
     X(cuMemFree, cuMemFree, 2000, 0) \
     X(cuMemFree_v2, cuMemFree, 3020, 0) \
-    X(cuMemFreeAsync, cuMemFreeAsync, 11020, 0) \
-    X(cuMemFreeAsync_ptsz, cuMemFreeAsync, 11020, 1) \
+    AND_TWIN(X, cuMemFreeAsync, cuMemFreeAsync, 11020) \
     /* Arrays */ \
     X(cuArrayCreate, cuArrayCreate, 2000, 0) \
     X(cuArrayCreate_v2, cuArrayCreate, 3020, 0) \
@@ -40,10 +41,8 @@
     X(cuMemUnmap, cuMemUnmap, 10020, 0) \
     X(cuMemRetainAllocationHandle, cuMemRetainAllocationHandle, 11000, 0) \
     /* Pools */ \
-    X(cuMemAllocAsync, cuMemAllocAsync, 11020, 0) \
-    X(cuMemAllocAsync_ptsz, cuMemAllocAsync, 11020, 1) \
-    X(cuMemAllocFromPoolAsync, cuMemAllocFromPoolAsync, 11020, 0) \
-    X(cuMemAllocFromPoolAsync_ptsz, cuMemAllocFromPoolAsync, 11020, 1) \
+    AND_TWIN(X, cuMemAllocAsync, cuMemAllocAsync, 11020) \
+    AND_TWIN(X, cuMemAllocFromPoolAsync, cuMemAllocFromPoolAsync, 11020) \
     X(cuMemPoolCreate, cuMemPoolCreate, 11020, 0) \
     X(cuMemPoolDestroy, cuMemPoolDestroy, 11020, 0) \
     X(cuMemPoolTrimTo, cuMemPoolTrimTo, 11020, 0) \
@@ -56,12 +55,9 @@
     X(cuGraphAddNode, cuGraphAddNode, 12020, 0) \
     X(cuGraphAddNode_v2, cuGraphAddNode, 12030, 0) \
     X(cuGraphAddNode_v3, cuGraphAddNode, 13040, 0) \
-    X(cuGraphInstantiateWithParams, cuGraphInstantiateWithParams, 12000, 0) \
-    X(cuGraphInstantiateWithParams_ptsz, cuGraphInstantiateWithParams, 12000, 1) \
-    X(cuGraphUpload, cuGraphUpload, 11010, 0) \
-    X(cuGraphUpload_ptsz, cuGraphUpload, 11010, 1) \
-    X(cuGraphLaunch, cuGraphLaunch, 10000, 0) \
-    X(cuGraphLaunch_ptsz, cuGraphLaunch, 10000, 1) \
+    AND_TWIN(X, cuGraphInstantiateWithParams, cuGraphInstantiateWithParams, 12000) \
+    AND_TWIN(X, cuGraphUpload, cuGraphUpload, 11010) \
+    AND_TWIN(X, cuGraphLaunch, cuGraphLaunch, 10000) \
     X(cuDeviceGraphMemTrim, cuDeviceGraphMemTrim, 11040, 0) \
     /* Contexts */ \
     X(cuDevicePrimaryCtxRetain, cuDevicePrimaryCtxRetain, 7000, 0) \
@@ -94,12 +90,9 @@
     X(cuLibraryGetGlobal, cuLibraryGetGlobal, 12000, 0) \
     X(cuKernelGetFunction, cuKernelGetFunction, 12000, 0) \
     /* Launches */ \
-    X(cuLaunchKernel, cuLaunchKernel, 4000, 0) \
-    X(cuLaunchKernel_ptsz, cuLaunchKernel, 7000, 1) \
-    X(cuLaunchKernelEx, cuLaunchKernelEx, 11060, 0) \
-    X(cuLaunchKernelEx_ptsz, cuLaunchKernelEx, 11060, 1) \
-    X(cuLaunchCooperativeKernel, cuLaunchCooperativeKernel, 9000, 0) \
-    X(cuLaunchCooperativeKernel_ptsz, cuLaunchCooperativeKernel, 9000, 1) \
+    AND_TWIN(X, cuLaunchKernel, cuLaunchKernel, 4000) \
+    AND_TWIN(X, cuLaunchKernelEx, cuLaunchKernelEx, 11060) \
+    AND_TWIN(X, cuLaunchCooperativeKernel, cuLaunchCooperativeKernel, 9000) \
     X(cuLaunchCooperativeKernelMultiDevice, cuLaunchCooperativeKernelMultiDevice, 9000, 0) \
     X(cuLaunch, cuLaunch, 2000, 0) \
     X(cuLaunchGrid, cuLaunchGrid, 2000, 0) \
@@ -107,23 +100,15 @@
     X(cuStreamDestroy, cuStreamDestroy, 2000, 0) \
     X(cuStreamDestroy_v2, cuStreamDestroy, 4000, 0) \
     /* Stream capture */ \
-    X(cuStreamBeginCapture, cuStreamBeginCapture, 10000, 0) \
-    X(cuStreamBeginCapture_ptsz, cuStreamBeginCapture, 10000, 1) \
-    X(cuStreamBeginCapture_v2, cuStreamBeginCapture, 10010, 0) \
-    X(cuStreamBeginCapture_v2_ptsz, cuStreamBeginCapture, 10010, 1) \
-    X(cuStreamBeginCaptureToGraph, cuStreamBeginCaptureToGraph, 12030, 0) \
-    X(cuStreamBeginCaptureToGraph_ptsz, cuStreamBeginCaptureToGraph, 12030, 1) \
-    X(cuStreamBeginRecaptureToGraph, cuStreamBeginRecaptureToGraph, 13030, 0) \
-    X(cuStreamBeginRecaptureToGraph_ptsz, cuStreamBeginRecaptureToGraph, 13030, 1) \
-    X(cuStreamBeginCaptureToCig, cuStreamBeginCaptureToCig, 13010, 0) \
-    X(cuStreamBeginCaptureToCig_ptsz, cuStreamBeginCaptureToCig, 13010, 1) \
-    X(cuStreamEndCapture, cuStreamEndCapture, 10000, 0) \
-    X(cuStreamEndCapture_ptsz, cuStreamEndCapture, 10000, 1) \
-    X(cuStreamEndCaptureToCig, cuStreamEndCaptureToCig, 13010, 0) \
-    X(cuStreamEndCaptureToCig_ptsz, cuStreamEndCaptureToCig, 13010, 1) \
+    AND_TWIN(X, cuStreamBeginCapture, cuStreamBeginCapture, 10000) \
+    AND_TWIN(X, cuStreamBeginCapture_v2, cuStreamBeginCapture, 10010) \
+    AND_TWIN(X, cuStreamBeginCaptureToGraph, cuStreamBeginCaptureToGraph, 12030) \
+    AND_TWIN(X, cuStreamBeginRecaptureToGraph, cuStreamBeginRecaptureToGraph, 13030) \
+    AND_TWIN(X, cuStreamBeginCaptureToCig, cuStreamBeginCaptureToCig, 13010) \
+    AND_TWIN(X, cuStreamEndCapture, cuStreamEndCapture, 10000) \
+    AND_TWIN(X, cuStreamEndCaptureToCig, cuStreamEndCaptureToCig, 13010) \
     /* Waits */ \
-    X(cuStreamSynchronize, cuStreamSynchronize, 2000, 0) \
-    X(cuStreamSynchronize_ptsz, cuStreamSynchronize, 7000, 1) \
+    AND_TWIN(X, cuStreamSynchronize, cuStreamSynchronize, 2000) \
     X(cuEventSynchronize, cuEventSynchronize, 2000, 0) \
     X(cuCtxSynchronize, cuCtxSynchronize, 2000, 0) \
     X(cuCtxSynchronize_v2, cuCtxSynchronize, 13000, 0)

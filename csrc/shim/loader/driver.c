@@ -1,7 +1,6 @@
 #include "shim/loader/driver.h"
 
 #include <dlfcn.h>
-#include <errno.h>
 
 struct driver real;
 
@@ -34,7 +33,7 @@ bool driver_find(enum library library, bool may_load)
 {
     if (LIKELY(LOAD(found[library])))
         return true;
-    int saved = errno;
+    KEEP_ERRNO;
     /* Never closed, so the pointers stay good. */
     void *handle = dlopen(library == LIB_CUDA ? "libcuda.so.1" : "libnvidia-ml.so.1",
                           RTLD_LAZY | (may_load ? 0 : RTLD_NOLOAD));
@@ -53,7 +52,6 @@ bool driver_find(enum library library, bool may_load)
     } else {
         dlerror();
     }
-    errno = saved;
     return handle != NULL;
 }
 

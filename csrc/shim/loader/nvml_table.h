@@ -1,20 +1,17 @@
 /* NVML's functions, in the form of cuda_table.h. */
 #pragma once
 
+#define MOST_SAMPLES 128 /* of processes' load: more than the driver keeps */
+
 // clang-format off
 
+#define THREE_FORMS(X, base) X(base, base, 0, 0) X(base##_v2, base, 0, 0) X(base##_v3, base, 0, 0)
 #define NVML_HOOKS(X) \
     X(nvmlDeviceGetMemoryInfo, nvmlDeviceGetMemoryInfo, 0, 0) \
     X(nvmlDeviceGetMemoryInfo_v2, nvmlDeviceGetMemoryInfo, 0, 0) \
-    X(nvmlDeviceGetComputeRunningProcesses, nvmlDeviceGetComputeRunningProcesses, 0, 0) \
-    X(nvmlDeviceGetComputeRunningProcesses_v2, nvmlDeviceGetComputeRunningProcesses, 0, 0) \
-    X(nvmlDeviceGetComputeRunningProcesses_v3, nvmlDeviceGetComputeRunningProcesses, 0, 0) \
-    X(nvmlDeviceGetGraphicsRunningProcesses, nvmlDeviceGetGraphicsRunningProcesses, 0, 0) \
-    X(nvmlDeviceGetGraphicsRunningProcesses_v2, nvmlDeviceGetGraphicsRunningProcesses, 0, 0) \
-    X(nvmlDeviceGetGraphicsRunningProcesses_v3, nvmlDeviceGetGraphicsRunningProcesses, 0, 0) \
-    X(nvmlDeviceGetMPSComputeRunningProcesses, nvmlDeviceGetMPSComputeRunningProcesses, 0, 0) \
-    X(nvmlDeviceGetMPSComputeRunningProcesses_v2, nvmlDeviceGetMPSComputeRunningProcesses, 0, 0) \
-    X(nvmlDeviceGetMPSComputeRunningProcesses_v3, nvmlDeviceGetMPSComputeRunningProcesses, 0, 0) \
+    THREE_FORMS(X, nvmlDeviceGetComputeRunningProcesses) \
+    THREE_FORMS(X, nvmlDeviceGetGraphicsRunningProcesses) \
+    THREE_FORMS(X, nvmlDeviceGetMPSComputeRunningProcesses) \
     X(nvmlDeviceGetAccountingPids, nvmlDeviceGetAccountingPids, 0, 0) \
     X(nvmlDeviceGetSamples, nvmlDeviceGetSamples, 0, 0) \
     X(nvmlDeviceGetEncoderUtilization, nvmlDeviceGetEncoderUtilization, 0, 0) \

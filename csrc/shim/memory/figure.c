@@ -119,7 +119,7 @@ bool figure_find(const struct request *request, lister *list)
     unsigned int pid = 0;
     unsigned int winner = LOAD(shim.listed_pid);
     int left = 0;
-    CUstreamCaptureMode mode = relax();
+    RELAX_CAPTURES;
     on_trial = true;
     for (int round = 0;
          seen && !pid && round < MOST_ROUNDS && (left >= 0 || first_pid(seen, false)); round++) {
@@ -130,7 +130,6 @@ bool figure_find(const struct request *request, lister *list)
         winner = left == 1 ? first_pid(seen, false) : winner;
     }
     on_trial = false;
-    unrelax(mode);
     free(seen);
     STORE(usage_of(card)->measured, pid != 0);
     if (!pid) {

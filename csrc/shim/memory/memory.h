@@ -107,6 +107,7 @@ CUresult request_reserve(struct request *request, uint64_t bytes,
 void request_arrived(struct request *request);
 /* The `cancel` that gives the reservation back. */
 void request_refund(struct request *request);
+#define refusal_would_fit() (usage_room(refusal.card) >= refusal.cost)
 /* Ask the slice's other processes to trim their caches. True if the refused request now fits. */
 bool refusal_ask_peers(void);
 /* Log the refusal, and leave it for `hamipy why`. */

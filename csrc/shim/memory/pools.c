@@ -57,6 +57,14 @@ static void resized(struct pool *pool, uint64_t reserved)
     pool->reserved = reserved;
 }
 
+static CUresult ask(CUmemoryPool handle, bool trim, cuuint64_t *reserved)
+{
+    RELAX_CAPTURES;
+    if (trim)
+        (void)CUDA(cuMemPoolTrimTo, handle, 0);
+    return CUDA(cuMemPoolGetAttribute, handle, CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT, reserved);
+}
+
 /* What the pool has reserved or, if it will not say, an estimate with `more` allocated. It gives up
  * the lock meanwhile; of two readings at once, the one that began later counts. */
 static uint64_t measure(struct pool *pool, uint64_t more, bool trim)
@@ -68,12 +76,7 @@ static uint64_t measure(struct pool *pool, uint64_t more, bool trim)
         return pool->reserved;
     pool->users++;
     memory_unlock();
-    CUstreamCaptureMode mode = relax();
-    if (trim)
-        (void)CUDA(cuMemPoolTrimTo, handle, 0);
-    CUresult result =
-        CUDA(cuMemPoolGetAttribute, handle, CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT, &reserved);
-    unrelax(mode);
+    CUresult result = ask(handle, trim, &reserved);
     memory_lock();
     pool->users--;
     if (reading < pool->newest_reading)
@@ -158,9 +161,8 @@ CUresult pool_begin(struct request *request, CUmemoryPool handle, CUstream strea
 {
     struct card *card = card_of_stream(stream);
     if (card && !handle) {
-        CUstreamCaptureMode mode = relax();
+        RELAX_CAPTURES;
         (void)CUDA(cuDeviceGetMemPool, &handle, card->device);
-        unrelax(mode);
     }
     if (!card)
         return CUDA_SUCCESS;
@@ -195,8 +197,7 @@ bool pool_fits(struct request *request, CUdeviceptr address)
     return fits || !refuse(pool->card, growth);
 }
 
-/* Not a bare synchronize: the stream may be waiting for something that this thread has yet to do.
- */
+/* Not a bare synchronize: the stream may be waiting for what this thread has yet to do. */
 void stream_drain(CUstream stream)
 {
     uint64_t deadline = hs_now() + DRAIN_FOR;

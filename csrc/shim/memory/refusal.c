@@ -51,13 +51,13 @@ bool refusal_ask_peers(void)
         return false;
     uint32_t call = room_call(slice->cache);
     uint64_t deadline = hs_now() + (LOAD(unanswered) ? SHORT_PEER_WAIT : PEER_WAIT);
-    while (usage_room(refusal.card) < refusal.cost && room_is_awaited(slice, entry, call) &&
+    while (!refusal_would_fit() && room_is_awaited(slice, entry, call) &&
            hs_now() < deadline) {
         hs_sleep(500 * US);
         slices_sweep(); /* the dead will never answer */
     }
     STORE(unanswered, hs_now() >= deadline);
-    return usage_room(refusal.card) >= refusal.cost;
+    return refusal_would_fit();
 }
 
 static void announce(const struct card *card, const struct hs_failure *failure)

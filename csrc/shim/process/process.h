@@ -182,15 +182,13 @@ static inline bool stream_capturing(CUstream stream)
             status != CU_STREAM_CAPTURE_STATUS_NONE);
 }
 
-/* Our own calls go between these two, or they could invalidate another thread's capture. */
-static inline CUstreamCaptureMode relax(void)
+static inline void set_capture_mode(CUstreamCaptureMode *mode)
 {
-    CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
-    (void)CUDA(cuThreadExchangeStreamCaptureMode, &mode);
-    return mode;
+    (void)CUDA(cuThreadExchangeStreamCaptureMode, mode);
 }
 
-static inline void unrelax(CUstreamCaptureMode mode)
-{
-    (void)CUDA(cuThreadExchangeStreamCaptureMode, &mode);
-}
+/* Our own calls come after this in their block, or they could invalidate a thread's capture. */
+#define RELAX_CAPTURES                                                                             \
+    __attribute__((cleanup(set_capture_mode))) CUstreamCaptureMode mode_ =                         \
+        CU_STREAM_CAPTURE_MODE_RELAXED;                                                            \
+    set_capture_mode(&mode_)

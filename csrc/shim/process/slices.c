@@ -1,5 +1,4 @@
 /* Opening the slices that this process belongs to. */
-#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -26,14 +25,13 @@ static void in_parent(void)
 
 static void in_child(void)
 {
-    int saved = errno;
+    KEEP_ERRNO;
     for (struct slice *slice = opened; slice; slice = slice->older)
         slice_forget(slice);
     memset(__start_hamipy_process, 0,
            (uintptr_t)__stop_hamipy_process - (uintptr_t)__start_hamipy_process);
     locks_held = 0;
     context_epoch++;
-    errno = saved;
 }
 
 static void add_fork_handlers(void)
@@ -202,6 +200,8 @@ static bool move(int level, struct slice *old, struct slice *new)
     if (LOAD(old->bequeathed))
         slice_bequeath(new);
     lock(LOCK_MEMORY);
+    for (int i = 0; i < SLOT_CLIENTS; i++)
+        STORE(new->cache->slots[new->slot].clients[i], own_slot(level)->clients[i]);
     STORE(shim.slices.at[level], new); /* `old` stays mapped: other threads may be reading it */
     STORE(own_slot(level)->memory_path, LOAD(shim.path));
     EACH_CARD (card) {
@@ -219,7 +219,7 @@ static bool move(int level, struct slice *old, struct slice *new)
 
 void slices_rejoin(void)
 {
-    int saved = errno;
+    KEEP_ERRNO;
     lock(LOCK_SLICES);
     for (int level = 0; level < shim.slices.depth; level++) {
         struct slice *old = shim.slices.at[level];
@@ -234,5 +234,4 @@ void slices_rejoin(void)
             close_one(new);
     }
     unlock(LOCK_SLICES);
-    errno = saved;
 }

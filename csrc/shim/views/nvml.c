@@ -6,8 +6,6 @@
 #define NO_INSTANCE 0xFFFFFFFFU
 /* What the driver answers to a size query, whatever the load. */
 #define SAMPLES_ANNOUNCED 100
-/* More than it keeps. */
-#define MOST_SAMPLES 128
 
 /* From driver 535.43 to 535.86 an entry had one more field. */
 size_t v3_entry_size(void)

@@ -1,6 +1,5 @@
 /* Finding the slice behind a card. A process that only looks, such as nvidia-smi, takes no slot, so
  * it never keeps an old limit alive. */
-#include <errno.h>
 #include <string.h>
 
 #include "shim/views/views.h"
@@ -48,7 +47,7 @@ static bool is_slice(const struct view *view)
 /* The dead are cleared away first, and this process's own charge is brought up to date. */
 bool view_open(const char *uuid, bool enter, struct view *view)
 {
-    int saved = errno;
+    KEEP_ERRNO;
     *view = (struct view){.uuid = uuid, .entries = {-1}};
     if (LOAD(shim.joined) && find_entries(uuid, &shim.slices, view)) {
         EACH_CARD (card) {
@@ -70,7 +69,6 @@ bool view_open(const char *uuid, bool enter, struct view *view)
         for (int level = 0; level < viewed.depth; level++)
             slice_sweep(viewed.at[level]);
     }
-    errno = saved;
     return !view->slices || (view->slices->depth && is_slice(view));
 }
 

@@ -158,6 +158,12 @@ def test_ranks_that_wait_for_each_other_make_progress(lab, load, ranks, cores):
     wait_for(lambda: running.truth().cards[0].kernels >= before + 6)
 
 
+def sampled_load(worker, device):
+    samples = (U64 * 2)()
+    worker.nvmlDeviceGetSamples(device, 1, 0, U32(), U32(1), samples)
+    return samples[1] & 0xFFFFFFFF
+
+
 def test_nvml_shows_the_slices_own_utilization_without_a_cap(lab, load):
     load(lab.bare(), "us=5000")
     pod = lab.pod("2g")
@@ -165,11 +171,13 @@ def test_nvml_shows_the_slices_own_utilization_without_a_cap(lab, load):
     device = nvml_device(worker)
     wait_for(lambda: lab.sim.truth().cards[0].busy_ns > 400 * MS)
     assert worker.nvmlDeviceGetUtilizationRates(device, U32 * 2)[0] == 0
+    assert sampled_load(worker, device) == 0
     samples, count = (U32 * 80)(), U32(10)
     assert worker.call("nvmlDeviceGetProcessUtilization", device, samples, count, U64().value) == 6
 
     launch(worker, load_kernel(worker, "spin"), nanoseconds=60_000 * MS)
     wait_for(lambda: worker.nvmlDeviceGetUtilizationRates(device, U32 * 2)[0] > 30)
+    assert sampled_load(worker, device) > 30
     count = U32(10)
     worker.nvmlDeviceGetProcessUtilization(device, samples, count, 0)
     assert (count.value, samples[0]) == (1, worker.inner_pid)

@@ -10,10 +10,9 @@ static bool settle(bool forced)
 {
     EACH_CARD (card) {
         cuuint64_t reserved;
-        CUstreamCaptureMode mode = relax();
+        RELAX_CAPTURES;
         CUresult result = CUDA(cuDeviceGetGraphMemAttribute, card->device,
                                CU_GRAPH_MEM_ATTR_RESERVED_MEM_CURRENT, &reserved);
-        unrelax(mode);
         memory_lock();
         uint64_t growth = result ? 0 : excess(reserved, card->charged[HS_GRAPHS]);
         bool fits = result || usage_settle(card, HS_GRAPHS, card->charged[HS_GRAPHS], reserved);
@@ -72,8 +71,7 @@ CUresult graph_upload(struct request *request, CUgraphExec graph, CUstream strea
     CUresult result = request->cancel ? CUDA(cuGraphUpload, graph, stream) : CUDA_ERROR_NOT_READY;
     if (result != CUDA_SUCCESS || graphs_fit())
         return result == CUDA_ERROR_OUT_OF_MEMORY ? result : CUDA_SUCCESS;
-    CUstreamCaptureMode mode = relax();
+    RELAX_CAPTURES;
     graph_take_back(request, stream);
-    unrelax(mode);
     return OVER_LIMIT;
 }

@@ -60,7 +60,7 @@ static uint64_t size_of_twin(CUDA_ARRAY3D_DESCRIPTOR shape, unsigned int levels,
     CUmipmappedArray mipmapped;
     CUarray array;
     shape.Flags |= CUDA_ARRAY3D_DEFERRED_MAPPING;
-    CUstreamCaptureMode mode = relax();
+    RELAX_CAPTURES;
     if (levels && CUDA(cuMipmappedArrayCreate, &mipmapped, &shape, levels) == CUDA_SUCCESS) {
         (void)CUDA(cuMipmappedArrayGetMemoryRequirements, &needs, mipmapped, device);
         (void)CUDA(cuMipmappedArrayDestroy, mipmapped);
@@ -68,7 +68,6 @@ static uint64_t size_of_twin(CUDA_ARRAY3D_DESCRIPTOR shape, unsigned int levels,
         (void)CUDA(cuArrayGetMemoryRequirements, &needs, array, device);
         (void)CUDA(cuArrayDestroy, array);
     }
-    unrelax(mode);
     return needs.size;
 }
 
@@ -94,9 +93,8 @@ CUresult code_begin(struct request *request, struct context *context)
 bool library_fits(struct request *request, CUlibrary library)
 {
     CUmodule module;
-    CUstreamCaptureMode mode = relax();
+    RELAX_CAPTURES;
     (void)CUDA(cuLibraryGetModule, &module, library);
-    unrelax(mode);
     return measure_fits(request, library);
 }
 

@@ -1,6 +1,4 @@
 /* Comparing the charge with NVML's figure for this process. */
-#include <errno.h>
-
 #include "shim/memory/fallback/fallback.h"
 
 PER_PROCESS unsigned int nvml_crowd;
@@ -28,7 +26,7 @@ void survey(struct card *card)
 {
     if (!on_fallback())
         return;
-    int saved = errno;
+    KEEP_ERRNO;
     pools_refresh(false);
     graphs_refresh();
     if (LOAD(usage_of(card)->measured)) {
@@ -39,7 +37,6 @@ void survey(struct card *card)
         memory_unlock();
     }
     usage_note_peak(card);
-    errno = saved;
 }
 
 void survey_frees(bool waited)

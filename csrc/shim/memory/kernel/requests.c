@@ -100,11 +100,9 @@ static int take(const struct ioctl *ioctl, const struct taking *taking)
         return forward(ioctl);
     if (!object_read(taking->client, taking->parent, true, &device) || !device.uuid[0])
         return unreadable(ioctl,
-                          "a request for video memory names a card that was not seen opened");
-    struct request request = {.kind = serving ? serving - 1 : HS_UNANNOUNCED,
-                              .card =
-                                  joined ? card_named(device.uuid, (int)device.instance) : NULL};
-    struct card *card = request.card;
+                          "a request for video memory names an unknown card");
+    struct card *card = joined ? card_named(device.uuid, (int)device.instance) : NULL;
+    struct request request = {.kind = serving ? serving - 1 : HS_UNANNOUNCED, .card = card};
     uint64_t bytes = in_pages(taking->size, taking->attributes);
     if (card)
         catch_up(card);
@@ -160,7 +158,7 @@ static int on_alloc(const struct ioctl *ioctl, uint32_t size, uint32_t *status)
     if (call->class == CLASS_VIDEO_MEMORY && memory) {
         if (size && size < sizeof *memory)
             return unreadable(ioctl,
-                              "a request for video memory has parameters of an unknown size");
+                              "a request for video memory has an unknown size");
         return take(ioctl, &(struct taking){call->client, call->parent, memory->attributes,
                                             memory->size, &call->handle, &memory->size, status});
     }
@@ -264,6 +262,7 @@ int kernel_request(struct ioctl *ioctl)
         return on_free(ioctl, freed->client, freed->handle, &freed->status);
     if (IS(RM_DUP, struct rm_dup) || IS(RM_CONTROL, struct rm_control))
         return on_sharing(ioctl);
-    return allocates ? unreadable(ioctl, "a request to the kernel driver has an unknown size")
-                     : forward(ioctl);
+    return allocates || ioctl->number == RM_DUP
+               ? unreadable(ioctl, "a request to the kernel driver has an unknown size")
+               : forward(ioctl);
 }
