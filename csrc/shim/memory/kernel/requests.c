@@ -30,9 +30,25 @@ static bool may_refuse(const struct ioctl *ioctl)
     return shim.refuse_graphics || caller_at(ioctl->caller) != CALLER_GRAPHICS;
 }
 
+/* 0 if this is not NVIDIA's device, and -1 in a second copy of this library. */
+static int ask_version(int fd)
+{
+    struct rm_version call = {.command = VERSION_QUERY};
+    const struct ioctl ioctl = {
+        .fd = fd, .request = _IOWR(RM_MAGIC, RM_VERSION, call), .argument = &call};
+    int64_t major = 0;
+    if (forward(&ioctl) != 0)
+        return 0;
+    struct text text = {call.text, call.text + sizeof call.text};
+    forks_watch();
+    return is_second_copy() ? -1 : text_take_number(&text, &major) ? (int)major : 1;
+}
+
 /* Before the self-test has passed, the fallback can still take over for CUDA. */
 static int unreadable(const struct ioctl *ioctl, const char *reason)
 {
+    if (!ask_version(ioctl->fd))
+        return forward(ioctl);
     STORE(kernel_fault, reason);
     if (caller_at(ioctl->caller) == CALLER_NVML || (serving && !LOAD(kernel_confirmed)) ||
         (slices_join() == CUDA_SUCCESS && !slices_limit()) ||
@@ -216,20 +232,6 @@ static int on_sharing(const struct ioctl *ioctl)
     if (result == 0 && ioctl->number == RM_CONTROL && !control->status)
         sharing_controlled(ioctl->fd, control);
     return result;
-}
-
-/* 0 if this is not NVIDIA's device, and -1 in a second copy of this library. */
-static int ask_version(int fd)
-{
-    struct rm_version call = {.command = VERSION_QUERY};
-    const struct ioctl ioctl = {
-        .fd = fd, .request = _IOWR(RM_MAGIC, RM_VERSION, call), .argument = &call};
-    int64_t major = 0;
-    if (forward(&ioctl) != 0)
-        return 0;
-    struct text text = {call.text, call.text + sizeof call.text};
-    forks_watch();
-    return is_second_copy() ? -1 : text_take_number(&text, &major) ? (int)major : 1;
 }
 
 #define IS(name, type) (ioctl->number == (name) && ioctl->size == sizeof(type))
