@@ -81,10 +81,11 @@ static bool pay(struct request *request, struct context *context, CUcontext hand
     struct card *card = request->card;
     bool pushed = handle && CUDA(cuCtxPushCurrent_v2, handle) == CUDA_SUCCESS;
     bool untested = !LOAD(usage_of(card)->measured);
-    const char *fault = untested && !on_fallback() ? self_test(request) : NULL;
+    bool decides = untested && !on_fallback() && !LOAD(kernel_confirmed);
+    const char *fault = decides ? self_test(request) : NULL;
     bool allowed = !fault || fall_back(fault);
-    if (untested && on_fallback())
-        figure_find(request, nvml_list);
+    if (untested && (on_fallback() || !decides))
+        figure_find(request, on_fallback() ? nvml_list : kernel_list);
     if (pushed)
         (void)CUDA(cuCtxPopCurrent_v2, &(CUcontext){0});
     bool measured = LOAD(usage_of(card)->measured);
