@@ -57,7 +57,7 @@ void object_name_device(uint32_t client, uint32_t device, uint32_t subdevice, co
 struct object *objects_detach(uint32_t client, uint32_t handle);
 void objects_settle(struct object *list, bool succeeded);
 bool kernel_has_card(const char *uuid);
-/* Refund all, for the fallback to take over. */
+/* Refund the context, which the fallback measures anew. The rest is charged until it is freed. */
 void kernel_stop(void);
 
 /* ---- clients.c: the open files that own the objects */

@@ -137,7 +137,8 @@ void kernel_stop(void)
 {
     memory_lock();
     for (size_t i = 0; i < objects.size; i++)
-        if (objects.entries[i].owner)
+        if (objects.entries[i].owner &&
+            ((struct object *)objects.entries[i].owner)->kind == HS_CONTEXT)
             refund(objects.entries[i].owner);
     EACH_CARD (card) {
         usage_refund(card, HS_CONTEXT, SWAP(usage_of(card)->driver, 0));
