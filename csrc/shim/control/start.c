@@ -22,6 +22,8 @@ bool fall_back(const char *reason)
             LOG_ERROR,
             "HAMIPY_MEMORY_PATH is kernel, but %s, so the limit cannot be kept: set it to auto",
             reason);
+        STORE(kernel_fault, reason); /* for a later cuInit */
+        STORE(shim.state, SHIM_FAILED);
         return false;
     }
     LOG_ONCE(slices_limit() ? LOG_WARNING : LOG_INFO,
