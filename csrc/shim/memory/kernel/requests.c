@@ -115,8 +115,7 @@ static int take(const struct ioctl *ioctl, const struct taking *taking)
     if (joined && (!shim.slices.depth || on_fallback()))
         return forward(ioctl);
     if (!object_read(taking->client, taking->parent, true, &device) || !device.uuid[0])
-        return unreadable(ioctl,
-                          "a request for video memory names an unknown card");
+        return unreadable(ioctl, "a request for video memory names an unknown card");
     struct card *card = joined ? card_named(device.uuid, (int)device.instance) : NULL;
     struct request request = {.kind = serving ? serving - 1 : HS_UNANNOUNCED, .card = card};
     uint64_t bytes = in_pages(taking->size, taking->attributes);
@@ -173,8 +172,7 @@ static int on_alloc(const struct ioctl *ioctl, uint32_t size, uint32_t *status)
     const struct memory_start *memory = call->parameters;
     if (call->class == CLASS_VIDEO_MEMORY && memory) {
         if (size && size < sizeof *memory)
-            return unreadable(ioctl,
-                              "a request for video memory has an unknown size");
+            return unreadable(ioctl, "a request for video memory has an unknown size");
         return take(ioctl, &(struct taking){call->client, call->parent, memory->attributes,
                                             memory->size, &call->handle, &memory->size, status});
     }
