@@ -11,7 +11,7 @@ from tests.compat import old_build
 from tests.compat.releases import each_release
 from tests.mock.budget import kernel_with_table
 from tests.mock.exact import ExactSlice
-from tests.mock.raw import with_meddler
+from tests.mock.raw import Client, with_meddler
 from tests.mock.test_memory_faults import HEAP_SIZE, WITH_MALLOC, run
 from tests.support import MIB, U64, cuda, wait_for
 from tests.support.commands import HAMIPY, hamipy
@@ -58,6 +58,18 @@ def test_the_fallback_takes_over_with_one_line(inside, fault):
     fills_exactly(inside, worker)
     worker.cuDevicePrimaryCtxReset_v2(0)
     inside.check()
+
+
+def test_the_fallbacks_estimate_replaces_the_requests_that_were_seen(mock):
+    """Where the driver gives no figure, nothing would correct a context that is charged twice."""
+    chosen = mock.pod("1000m", NVMOCK_ZERO_BYTES=1, HAMIPY_MEMORY_PATH="api")
+    chosen.worker()
+    fallen = mock.pod("1000m", NVMOCK_ZERO_BYTES=1)
+    worker = fallen.process()
+    worker.cuInit(0)
+    Client(worker).heap(99, "")
+    worker.use_device()
+    assert (paths_of(fallen), fallen.charged()) == (["api"], chosen.charged())
 
 
 @pytest.mark.parametrize("card", [0, 1], ids=["its card", "another card"])
