@@ -92,6 +92,9 @@ static void orphan(struct cache *cache, uint64_t name, uint64_t mask, uint64_t s
             if (block & ORPHAN || (block ^ name) & mask & ~ORPHAN)
                 continue;
             CAS(loan->block, block, (block ^ salt) | ORPHAN);
+            uint64_t holder = LOAD(loan->holder); /* a descriptor may have been closed unseen */
+            if (holder & DESCRIPTOR && tether_state(&loan->tether) == TETHER_CLOSED)
+                CAS(loan->holder, holder, 0);
             cards |= 1U << loan->card % HS_CARDS;
             changed = true;
         }

@@ -97,6 +97,13 @@ class Scene:
         self.cu.cuMemFreeAsync(self.cu.cuMemAllocFromPoolAsync(U64, 1, pool, self.side), self.side)
         self.cu.cuMemPoolDestroy(pool)
 
+    def a_library(self):
+        """The fallback brings its variables in at once."""
+        yield
+        library = self.cu.cuLibraryLoadData(U64, PTX % MIB, None, None, 0, None, None, 0)
+        yield
+        self.cu.cuLibraryUnload(library)
+
     def trims(self):
         yield
         self.cu.cuDeviceGraphMemTrim(0)

@@ -1,6 +1,11 @@
 """A slice that has a machine to itself, so that its charge must be the mock's ledger."""
 
-from tests.support import MIB, U64
+import struct
+
+from tests.support import MIB, U64, wait_for
+
+# In csrc/slice/layout.h.
+ROOM_WANTED, SLOTS, SLOT = 2031616 + 40, 2040448, struct.Struct("4xi32xI1044x")
 
 
 class ExactSlice:
@@ -15,8 +20,18 @@ class ExactSlice:
     def used(self, card=0):
         return self.machine.ledger().cards[card].used
 
+    def is_trimming(self):
+        """A call for room returns once there is enough, though other trims may still go on."""
+        with self.pod.cache.open("rb") as file:
+            file.seek(ROOM_WANTED)
+            (call,) = struct.unpack("I", file.read(4))
+            file.seek(SLOTS)
+            late = {pid for pid, seen in SLOT.iter_unpack(file.read(64 * SLOT.size)) if seen != call}
+        return any(process.pid in late and process.uses for process in self.pod.read().processes)
+
     def excess(self):
         """By how much each card's charge is above the ledger. It must never be below."""
+        wait_for(self.is_trimming, False)
         found = []
         for card, (truth, limit) in enumerate(
             zip(self.machine.ledger().cards, self.limits, strict=True)

@@ -22,7 +22,8 @@ PATHS = {path.__name__: path for path in (*allocators.PATHS, module) if path.__n
 
 
 def fill_and_free(budget, path):
-    """The most that the last card holds, after ever smaller requests were each made to refusal."""
+    """The most that the last card holds, after ever smaller requests were each made to refusal;
+    and what is left once all is freed."""
     card = len(budget.limits) - 1
     worker = budget.pod.worker(device=card, CUDA_MODULE_LOADING="EAGER")
     empty, frees = budget.used(card), []
@@ -37,9 +38,11 @@ def fill_and_free(budget, path):
     for free in frees:
         free(worker)
     allocators.empty_caches(worker)
-    assert budget.control or budget.shown(worker, card) == budget.used(card) == empty
+    left = budget.used(card) - empty
+    assert budget.shown(worker, card) == budget.used(card)
+    assert left == 0 or path is allocators.graph  # libcuda keeps part of a refused graph.
     worker.kill()
-    return full
+    return full, left
 
 
 @pytest.mark.parametrize("name", PATHS)

@@ -21,6 +21,7 @@ from tests.support.cuda import (
 )
 from tests.support.tools import exports
 
+PATHS = ("kernel", "api")
 STEPS = [name for name in vars(Scene) if not name.startswith("_")]
 # The capture's mode, whether another thread makes the calls, and that thread's own mode.
 WAYS = {
@@ -54,9 +55,7 @@ NEVER_IN_A_CAPTURE = {
     *("cuDeviceGetAttribute", "cuDeviceGetCount", "cuDeviceGetUuid", "cuDeviceGetUuid_v2"),
     "cuMemGetAllocationGranularity",
     # These only pass on the program's own request.
-    *("cuGetProcAddress", "cuGetProcAddress_v2"),
-    "cuMemFree",  # undoes a 32-bit allocation, which the drivers refuse in any modern context
-    "cuMemsetD8_v2",  # waits until no capture is open
+    *("cuInit", "cuGetProcAddress"),
 }
 
 
@@ -102,9 +101,11 @@ def play(pod, way, inside=lambda worker, is_open: None):
 
 
 @pytest.mark.parametrize("way", WAYS)
-def test_whatever_a_program_does_meanwhile(mock, driver, way):
+@pytest.mark.parametrize("path", PATHS)
+def test_whatever_a_program_does_meanwhile(mock, driver, way, path):
     mock.machine(cards=2)
-    bare, ours = play(mock.bare(), way), play(mock.pod("2000m", cores=30), way)
+    bare = play(mock.bare(), way)
+    ours = play(mock.pod("2000m", cores=30, HAMIPY_MEMORY_PATH=path), way)
     assert bare["captured_allocations", True] == ("ok", 0, 4)
     assert bare["physical_memory", True] == ("cuMemCreate failed", 0, 0)
     whole = {step: outcome for step, outcome in bare.items() if outcome[1] == 0}
@@ -154,8 +155,11 @@ def test_no_call_that_the_library_makes_on_its_own_goes_unchecked(mock):
         return counts
 
     bare = count_calls(mock.bare(LD_LIBRARY_PATH=folders))
-    ours = count_calls(mock.pod("2000m", cores=30, LD_LIBRARY_PATH=folders))
-    missed = own - {name for name in ours if ours[name] > bare[name]}
+    missed = set(own)
+    for path in PATHS:
+        pod = mock.pod("2000m", cores=30, LD_LIBRARY_PATH=folders, HAMIPY_MEMORY_PATH=path)
+        ours = count_calls(pod)
+        missed -= {name for name in ours if ours[name] > bare[name]}
     assert missed - {*QUESTIONS, *RELAXED_CALLS, *NEVER_IN_A_CAPTURE} == set()
 
 

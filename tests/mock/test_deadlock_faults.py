@@ -5,7 +5,8 @@ The launch on the other card must get through, or neither ever ends. The control
 
 import pytest
 
-from tests.mock.expected import judge, with_control
+from tests.mock.budget import with_control
+from tests.mock.expected import judge
 from tests.mock.timed import Card, do
 from tests.support import U32, wait_for
 from tests.support.cuda import allocate
@@ -33,7 +34,7 @@ def returns(worker, seconds):
     return returned
 
 
-@with_control("a call that waits for room in one card's queue blocks launches on the other card")
+@with_control
 @pytest.mark.parametrize("cores", [0, 30])
 def test_a_full_queue_on_one_card_does_not_block_the_other(mock, control, cores):
     """With no cap, launches fill the queue. A cap holds those back, so small copies fill it."""
@@ -53,7 +54,7 @@ def test_a_full_queue_on_one_card_does_not_block_the_other(mock, control, cores)
         judge(returns(card.worker, 10), f"card {number} does not finish")
 
 
-@with_control("the release of one card's context, while it waits, blocks launches on the other")
+@with_control
 def test_a_release_on_one_card_does_not_block_the_other(mock, control):
     """With blocking synchronization, the release waits for as long as the kernel does."""
     first, second, launch, *_ = start(mock, control, 0)

@@ -191,6 +191,15 @@ def test_a_deleted_cache_file_with_an_idle_holder_keeps_one_budget(inside):
     fills_exactly(inside, newcomer)
 
 
+def test_a_holder_with_no_context_follows_a_deleted_cache_file_too(inside):
+    holder = inside.pod.process()
+    holder.cuInit(0)
+    cuda.create(holder, BLOCK)
+    inside.pod.cache.unlink()
+    assert not cuda.fits(inside.pod.worker(), BLOCK)
+    inside.check()
+
+
 def our_threads(worker):
     """The state of each, and how often it has left the processor."""
     found = {}

@@ -115,7 +115,7 @@ def test_a_streams_wait_costs_no_gpu_time(mock, control):
     judge_share(mock.sim, worker.pid, step, 25, 35)
 
 
-@with_control("a kernel that is still running when its context is destroyed is not billed")
+@pytest.mark.parametrize("control", [False, True])
 def test_a_contexts_last_kernel_is_billed(mock, control):
     """The control synchronizes before it destroys the context."""
     worker, card = start(mock, 10)

@@ -179,9 +179,12 @@ void meter_pause(struct context *context)
     lock(LOCK_METER);
     if (context)
         context->pauses++;
-    for (struct lane *lane = meter.lanes; context && lane; lane = lane->next)
-        if (lane->context == context)
-            await_visitors(lane);
+    for (struct lane *lane = meter.lanes; context && lane; lane = lane->next) {
+        if (lane->context != context)
+            continue;
+        await_visitors(lane);
+        lane->busy |= LOAD(lane->launches) != lane->sampled_launches; /* it stays so, unasked */
+    }
     unlock(LOCK_METER);
 }
 

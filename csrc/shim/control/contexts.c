@@ -91,6 +91,7 @@ static bool pay(struct request *request, struct context *context, CUcontext hand
     bool measured = LOAD(usage_of(card)->measured);
     uint64_t seen = excess(usage_total(card), request->total_before + request->reserved);
     uint64_t guess = excess(estimate(card), on_fallback() ? 0 : seen);
+    guess = request->reserved && !on_fallback() ? request->reserved : guess; /* as others saw it */
     uint64_t charge = 0;
     refusal.card = NULL;
     lister *list = !measured ? NULL : on_fallback() ? nvml_list : kernel_list;

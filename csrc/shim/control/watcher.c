@@ -1,4 +1,4 @@
-/* The thread that does what no call prompts. It starts with the first context, and trims this
+/* The thread that does what no call prompts. It starts with the first charge, and trims this
  * process's caches when another one needs room. While the process has work, and on the fallback
  * always, it also wakes to publish figures and to clear dead processes. */
 #include <sys/prctl.h>
@@ -56,7 +56,7 @@ static void *watch(void *unused)
 void watcher_start(void)
 {
     PER_PROCESS static bool started;
-    if (SWAP(started, true))
+    if (LOAD(started) || SWAP(started, true))
         return;
     /* Here, not in the thread: a call for room may come before that first runs. */
     STORE(own_slot(shim.slices.depth - 1)->trimmed, LOAD(*room_wanted()));

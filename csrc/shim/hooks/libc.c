@@ -21,6 +21,8 @@ static __attribute__((noinline)) int ioctl_slowly(int fd, unsigned long request,
     int result = kernel_request(&ioctl);
     if (result == 0 && ioctl.number == RM_CONTROL && ioctl.size == sizeof(struct rm_control))
         view_control(ioctl.call, caller);
+    if (ioctl.charged && serving != HS_CONTEXT + 1) /* there may never be a context */
+        watcher_start();
     if (result >= 0)
         errno = before;
     return result;

@@ -19,6 +19,7 @@ extern struct usage {
     uint64_t managed; /* charged, but no part of the driver's figure */
     uint64_t pending; /* charged, while a call that takes or frees it is under way */
     uint64_t driver;  /* the kernel driver's own memory, charged among the contexts */
+    uint64_t imports; /* the sizes of its duplicates and imports, which others pay for */
     uint64_t doubted; /* see usage_doubt */
     bool measured;    /* the driver gives this process's figure */
     int waits_to_watch;

@@ -104,9 +104,13 @@ int kernel_list(struct card *card, unsigned int pid, nvmlProcessInfo_v2_t list[M
         for (uint32_t i = 0; i < batch; i++)
             uses->list[i].pid = pids.list[first + i];
         known = kernel_ask(at.fd, at.client, at.subdevice, GET_PID_USE, uses, sizeof *uses);
-        for (const struct pid_use *use = uses->list; use < uses->list + batch; use++)
-            list[first + (use - uses->list)] = (nvmlProcessInfo_v2_t){
-                .pid = use->pid, .usedGpuMemory = use->status ? 0 : use->unshared + use->lent};
+        for (uint32_t i = 0; i < batch; i++) {
+            const struct pid_use *use = &uses->list[i];
+            /* An import that nothing else holds counts as the process's own. */
+            uint64_t lone = excess(LOAD(usage_of(card)->imports), use->borrowed);
+            uint64_t bytes = use->status ? 0 : excess(use->unshared + use->lent, lone);
+            list[first + i] = (nvmlProcessInfo_v2_t){.pid = use->pid, .usedGpuMemory = bytes};
+        }
     }
     free(uses);
     return known ? (int)count : -1;

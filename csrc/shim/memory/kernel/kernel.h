@@ -11,6 +11,7 @@ struct ioctl {
     const void *caller;
     uint32_t number, size;
     void *call;
+    bool charged;
 };
 
 static inline int forward(const struct ioctl *ioctl)
@@ -35,7 +36,7 @@ struct object {
     uint32_t class;
     enum hs_kind kind;
     struct card *card; /* once it is charged */
-    uint64_t bytes;
+    uint64_t bytes, imported;
     struct object *next;
 
     /* Of a device. */

@@ -108,7 +108,7 @@ static bool reserve(const struct ioctl *ioctl, struct request *request, uint64_t
     return false;
 }
 
-static int take(const struct ioctl *ioctl, const struct taking *taking)
+static int take(struct ioctl *ioctl, const struct taking *taking)
 {
     struct object device;
     bool joined = slices_join() == CUDA_SUCCESS;
@@ -128,7 +128,7 @@ static int take(const struct ioctl *ioctl, const struct taking *taking)
     int result = forward(ioctl);
     if (!card)
         return result;
-    bool taken = result == 0 && !*taking->status;
+    bool taken = ioctl->charged = result == 0 && !*taking->status;
     refusal = (struct refusal){*taking->status == STATUS_NO_MEMORY ? card : NULL, bytes, false};
     bytes = taken ? round_up(*taking->given, 1U << UNIT_SHIFT) : 0;
     memory_lock();
@@ -166,7 +166,7 @@ static void note_object(int fd, const struct rm_alloc *call)
     memory_unlock();
 }
 
-static int on_alloc(const struct ioctl *ioctl, uint32_t size, uint32_t *status)
+static int on_alloc(struct ioctl *ioctl, uint32_t size, uint32_t *status)
 {
     struct rm_alloc *call = ioctl->call;
     const struct memory_start *memory = call->parameters;
@@ -202,7 +202,7 @@ static int on_free(const struct ioctl *ioctl, uint32_t client, uint32_t handle,
 }
 
 /* The older form, which libcuda 535 uses. In a tiled request the height stands in `attributes`. */
-static int on_heap(const struct ioctl *ioctl)
+static int on_heap(struct ioctl *ioctl)
 {
     struct rm_heap *call = ioctl->call;
     bool tiled = call->function == HEAP_TILED;

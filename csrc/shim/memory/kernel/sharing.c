@@ -51,8 +51,9 @@ static void borrow(int fd, struct holding from, uint32_t client, uint32_t parent
     share(from, by_handle(client, handle), card, local || from.fd >= 0 ? source.bytes : bytes,
           bytes);
     memory_lock();
-    object_add(
-        &(struct object){client, handle, parent, device.handle, CLASS_VIDEO_MEMORY, .card = card});
+    ADD(usage_of(card)->imports, bytes);
+    object_add(&(struct object){client, handle, parent, device.handle, CLASS_VIDEO_MEMORY,
+                                .card = card, .imported = bytes});
     memory_unlock();
 }
 
