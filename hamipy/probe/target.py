@@ -112,8 +112,7 @@ class Target:
         return self.base | {"LD_PRELOAD": preload}
 
     def _given(self, device: Device) -> bool:
-        lists = [config.devices for config in self.configs if config.exclusive]
-        return all(device.uuid.lower() in map(str.lower, devices) for devices in lists)
+        return all(config.admits(device.uuid) for config in self.configs)
 
     def injected(self, uuid: str, index: int) -> Grant:
         """The tightest limits of the slice and of those around it."""

@@ -1,50 +1,50 @@
 # Each replaces `old` with `new` in a file of csrc; `only` selects within `tests`.
 - name: drop a hook
-  file: shim/linear.c
-  old: "UNLESS_ACTIVE(cuMemAllocPitch_v2, pointer, pitch, width, height, element);"
-  new: "return real.cuMemAllocPitch_v2(pointer, pitch, width, height, element);"
+  file: shim/hooks/memory.c
+  old: "PITCHED(cuMemAllocPitch_v2, CUdeviceptr *, size_t, cuMemFree_v2)"
+  new: "AFTER(cuMemAllocPitch_v2, (CUdeviceptr *a, size_t *b, size_t c, size_t d, unsigned e), (a, b, c, d, e), {})"
   tests: shim/test_linear.py
   only: pitched
 - name: skip a free's refund
-  file: shim/pointers.c
-  old: "memory_refund(card, HS_ALLOCATIONS, freed);"
+  file: shim/memory/pointers.c
+  old: "(doubt ? usage_doubt : usage_refund)(card, HS_ALLOCATIONS, freed);"
   new: ";"
   tests: shim/test_linear.py
   only: boundary
 - name: skip a failed call's refund
-  file: shim/linear.c
-  old: "memory_refund(card, HS_ALLOCATIONS, reserved);"
+  file: shim/memory/refusal.c
+  old: "usage_refund(request->card, request->kind, request->reserved);"
   new: ";"
   tests: shim/test_linear.py
   only: failed_call
 - name: skip VMM's refund
-  file: shim/vmm.c
-  old: "memory_refund(backing->card, HS_ALLOCATIONS, backing->size);"
+  file: shim/memory/fallback/vmm.c
+  old: "usage_refund(backing->card, HS_ALLOCATIONS, backing->size);"
   new: ";"
   tests: shim/test_vmm.py
   only: whichever
 - name: skip a context's refund
-  file: shim/contexts.c
-  old: "memory_refund(context->card, HS_CONTEXT, context->charge);"
+  file: shim/control/contexts.c
+  old: "(on_fallback() ? usage_doubt : usage_refund)(card, HS_CONTEXT, SWAP(context->charge, 0));"
   new: ";"
   tests: shim/test_contexts.py
   only: last_release
 - name: skip an inner slice's refund
-  file: shim/books.c
+  file: shim/memory/usage.c
   old: "while (level-- > 0)"
   new: "while (0)"
   tests: shim/test_nesting.py
   only: outer_limit
 - name: swap a device
-  file: shim/contexts.c
+  file: shim/process/contexts.c
   old: "context = &card->primary;"
   new: "context = &shim.cards->primary;"
   tests: shim/test_paths.py
   only: own_card
 - name: take a card's ordinal for its number
-  file: shim/cards.c
-  old: "card->number = guess_number(card->device);"
-  new: "card->number = card->device;"
+  file: shim/process/cards.c
+  old: ".number = guess_number(device, count),"
+  new: ".number = device,"
   tests: shim/test_cards.py
   only: without_nvml
 - name: refuse the last byte
@@ -54,7 +54,7 @@
   tests: shim/test_linear.py
   only: boundary
 - name: keep the dead
-  file: shim/refusal.c
+  file: shim/process/slices.c
   old: "slice_sweep(LOAD(shim.slices.at[level]));"
   new: ";"
   tests: shim/test_processes.py
@@ -67,42 +67,42 @@
   only: dead_parents
 - name: let a newcomer raise the limit
   file: slice/terms.c
-  old: "(may_raise && !slice_has_members(slice))"
-  new: "may_raise"
+  old: "(may_raise && !slice_has_members(slice)));"
+  new: "may_raise);"
   tests: shim/test_settings.py
   only: newcomer
 - name: show the card's free memory
-  file: shim/views.c
-  old: "*free_bytes = view.free;"
+  file: shim/views/memory.c
+  old: "memory->free = min64(room, card.free);"
   new: ";"
   tests: shim/test_views.py
   only: all_views
 - name: never trim a pool
-  file: shim/pools.c
-  old: "(void)CUDA(cuMemPoolTrimTo, pool->handle, 0);"
+  file: shim/memory/pools.c
+  old: "(void)CUDA(cuMemPoolTrimTo, handle, 0);"
   new: ";"
   tests: shim/test_pools.py
   only: idle_caches
 - name: admit every graph
-  file: shim/graphs.c
-  old: "if (result != OVER_LIMIT && result != CUDA_ERROR_OUT_OF_MEMORY) {"
-  new: "{"
+  file: shim/memory/fallback/graphs.c
+  old: "if (result != CUDA_SUCCESS || graphs_settle(false))"
+  new: "if (true)"
   tests: shim/test_graphs.py
   only: too_large
 - name: trim under a graph that is being launched
-  file: shim/pools.c
-  old: "trim && graphs_await_launches();"
-  new: "trim;"
+  file: shim/control/requests.c
+  old: " && !LOAD(graphs_launching)"
+  new: ""
   tests: shim/test_graph_races.py
   only: call_for_room
 - name: ignore unannounced memory
-  file: shim/survey.c
-  old: "memory_force(card, HS_UNANNOUNCED, (uint64_t)gap);"
+  file: shim/memory/figure.c
+  old: "usage_force(card, kind, more);"
   new: ";"
   tests: shim/test_contexts.py
   only: stops_further_growth
 - name: let our threads take signals
-  file: shim/watcher.c
+  file: shim/process/threads.c
   old: "sigfillset(&all);"
   new: "sigemptyset(&all);"
   tests: shim/test_binary.py
@@ -114,38 +114,98 @@
   tests: faults/test_shortages.py
   only: fills_later
 - name: stay in a deleted file
-  file: shim/context_calls.c
+  file: shim/control/contexts.c
   old: "slices_rejoin();"
   new: ";"
   tests: faults/test_shortages.py
   only: no_context
 - name: wait for a stopped peer
-  file: shim/refusal.c
+  file: slice/room.c
   old: "!is_stopped(peer, &slice->cache->slots[slice->slot])"
   new: "true"
   tests: faults/test_shortages.py
   only: stopped_peer
 - name: wait for ever at exit
-  file: shim/watcher.c
-  old: "if (hs_now() > deadline)"
-  new: "if (0)"
+  file: shim/process/threads.c
+  old: " && hs_now() < deadline"
+  new: ""
   tests: faults/test_shortages.py
   only: signal_handler
 - name: never bill GPU time
-  file: shim/sampler.c
+  file: shim/compute/sampler.c
   old: "meter_bill(card, share, now);"
   new: ";"
   tests: shim/compute/test_cap.py
   only: ""
 - name: pass on a resolver's unknown pointer
-  file: shim/resolver.c
+  file: shim/loader/resolver.c
   old: "if (is_form_of(hook, answer))"
   new: "if (0)"
   tests: shim/test_resolver.py
   only: not_the_exported
 - name: take any wait for the one that completes a free
-  file: shim/memory.h
+  file: shim/memory/memory.h
   old: "#define WAITS_WATCHED 16"
   new: "#define WAITS_WATCHED 1"
   tests: shim/test_pools.py
   only: another_stream
+- name: miss a wrapped request
+  file: shim/memory/kernel/requests.c
+  old: "ioctl->number = is_wrapped ? wrapped->number : _IOC_NR(ioctl->request);"
+  new: "ioctl->number = _IOC_NR(ioctl->request);"
+  tests: mock/test_kernel_requests.py
+  only: each_form
+- name: reserve a request without its pages
+  file: shim/memory/kernel/requests.c
+  old: "in_pages(taking->size, taking->attributes);"
+  new: "taking->size;"
+  tests: mock/test_kernel_requests.py
+  only: rounded
+- name: pass on an unknown request after the self-test
+  file: shim/memory/kernel/requests.c
+  old: "if (!LOAD(kernel_confirmed) || !may_refuse(ioctl)) {"
+  new: "if (true) {"
+  tests: mock/test_kernel_requests.py
+  only: after_the_self_test
+- name: miss a device's grandchildren
+  file: shim/memory/kernel/objects.c
+  old: " || object->device == handle);"
+  new: ");"
+  tests: mock/test_kernel_requests.py
+  only: parents_free
+- name: release at a descriptor's first close
+  file: shim/memory/kernel/clients.c
+  old: "tether_state(&client.tether) == TETHER_CLOSED"
+  new: "!LOAD(WATCHED(accesses[0].fd))"
+  tests: mock/test_kernel_requests.py
+  only: last_copy
+- name: charge a context twice when the fallback takes over
+  file: shim/control/start.c
+  old: "kernel_stop();"
+  new: "slices_set_path(HS_MEMORY_API);"
+  tests: mock/test_memory_paths.py
+  only: estimate_replaces
+- name: pass the self-test whatever the figure does
+  file: shim/control/contexts.c
+  old: "if (!figure_find(request, kernel_list))"
+  new: "if (!figure_find(request, kernel_list) && false)"
+  tests: mock/test_memory_paths.py
+  only: takes_over
+- name: count an orphan once for each holder
+  file: slice/loans.c
+  old: "if (!i || orphans[i].block != orphans[i - 1].block)"
+  new: "if (true)"
+  tests: mock/test_kernel_requests.py
+  only: duplicates
+- name: forget what a dead owner has lent
+  file: slice/loans.c
+  old: "if (clients[i])"
+  new: "if (false)"
+  tests: mock/test_kernel_requests.py
+  only: duplicates
+- name: keep the watcher awake
+  file: shim/control/watcher.c
+  old: "if (!due && (on_fallback() || LOAD(meter.awake)))"
+  new: "if (!due)"
+  tests: mock/test_memory_paths.py
+  only: never_wakes

@@ -31,10 +31,8 @@ int main(int count, char **words) {
         }
 }
 """
-SUITES = (
-    *(f"test_{name}.py" for name in ("contexts", "fork", "graphs", "nesting", "paths", "views")),
-    *("compute/test_harmless.py", "compute/test_cap.py"),
-)
+# tests/faults/test_sanitizers.py runs more of them on a debug build.
+SUITES = ("test_blocking.py", "test_fork.py", "test_views.py", "compute/test_harmless.py")
 
 
 def run(steps):

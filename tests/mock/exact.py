@@ -26,7 +26,8 @@ class ExactSlice:
             file.seek(ROOM_WANTED)
             (call,) = struct.unpack("I", file.read(4))
             file.seek(SLOTS)
-            late = {pid for pid, seen in SLOT.iter_unpack(file.read(64 * SLOT.size)) if seen != call}
+            slots = SLOT.iter_unpack(file.read(64 * SLOT.size))
+        late = {pid for pid, answered in slots if answered != call}
         return any(process.pid in late and process.uses for process in self.pod.read().processes)
 
     def excess(self):

@@ -112,3 +112,9 @@ def test_nvidia_smi_is_compared(lab, figures, status):
     program.chmod(0o755)
     report = probe(lab.pod("1000m", PATH=lab.folder), "views.nvidia-smi")
     assert statuses(report) == {"views.nvidia-smi": status}
+
+
+def test_a_privileged_pod_probes_only_the_card_that_it_was_given(lab):
+    given = lab.machine(cards=(8192, 8192)).truth().cards[1].uuid
+    report = probe(lab.pod("2g", NVIDIA_VISIBLE_DEVICES=given), quick=True)
+    assert ([card.uuid for card in report.cards], report.exit_code) == ([given], 0)

@@ -84,8 +84,9 @@ def device(*arguments):
     return lambda w: (cuda.nvml_device(w), *arguments)
 
 
-def entries(w):
-    return w.keep((U64 * 64)())
+def versioned(form, *fields):
+    """A structure of 24 bytes that begins with its version and ends with a list's address."""
+    return lambda w: device(packed(form, 1 << 24 | 24, *fields, w.keep((U64 * 64)())))(w)
 
 
 def forms(name, *suffixes):
@@ -189,9 +190,9 @@ NVML_ROWS = {
         forms(f"{kind}RunningProcesses", "_v2", "_v3"): device(U32(8), U64 * 32)
         for kind in ("Compute", "Graphics", "MPSCompute")
     },
-    "RunningProcessDetailList": lambda w: device(packed("3I4xQ", 1 << 24 | 24, 0, 4, entries(w)))(w),
+    "RunningProcessDetailList": versioned("3I4xQ", 0, 4),
     "ProcessUtilization": device(U64 * 32, U32(8), 0),
-    "ProcessesUtilizationInfo": lambda w: device(packed("2I2Q", 1 << 24 | 24, 4, 0, entries(w)))(w),
+    "ProcessesUtilizationInfo": versioned("2I2Q", 4, 0),
 }
 ROWS = {
     prefix + name: row

@@ -30,6 +30,20 @@ def test_another_threads_trim_is_no_part_of_what_a_call_costs(lab):
     assert pod.charged() == pod.held() == CONTEXT + 16 * MIB
 
 
+def test_an_older_reading_does_not_hide_a_new_context(lab):
+    """It begins before the context is made, and ends during the context's own reading."""
+    pod = lab.pod("1g")
+    worker = pod.worker()
+    rival = worker.thread().use_device()
+    creating = lab.sim.delay("cuCtxCreate", 0.1)
+    worker.send("cuCtxCreate_v2", U64(), 0, 0)
+    wait_for(lambda: creating.hits, 1)
+    with lab.sim.delay("nvmlDeviceGet*Processes", 0.15, late=True):
+        rival.cuMemGetInfo_v2(U64, U64)
+        assert worker.receive() == 0
+        assert pod.charged() == pod.held() == 2 * CONTEXT
+
+
 @pytest.mark.parametrize("path", [own_pool, linear_freed_in_a_stream])
 @pytest.mark.parametrize("eager", [False, True])
 def test_new_managed_memory_does_not_hide_what_a_synchronize_releases(lab, path, eager):

@@ -8,17 +8,12 @@
 
 #include "slice/base.h"
 
-static int configured = HS_UNSTATED;
-
-void log_set_level(int level)
-{
-    STORE(configured, level);
-}
+int log_threshold = HS_UNSTATED;
 
 static int threshold(void)
 {
-    if (LOAD(configured) != HS_UNSTATED)
-        return LOAD(configured);
+    if (LOAD(log_threshold) != HS_UNSTATED)
+        return LOAD(log_threshold);
     const char *early = getenv("LIBCUDA_LOG_LEVEL"); /* the loader can speak before cuInit */
     return early && *early >= '0' && *early <= '9' ? *early - '0' : LOG_WARNING;
 }

@@ -12,7 +12,7 @@ static inline void restore_errno(const int *saved)
 
 enum log_level { LOG_ERROR = 0, LOG_WARNING = 2, LOG_INFO = 3, LOG_DEBUG = 4 };
 
-void log_set_level(int level);
+extern int log_threshold;
 __attribute__((format(printf, 2, 3))) void log_line(enum log_level level, const char *format, ...);
 
 /* A line that is worth saying only once. */

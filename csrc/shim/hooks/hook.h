@@ -37,7 +37,7 @@
         if ((result = (begin)) == CUDA_SUCCESS &&                                                  \
             (result = CALL(symbol, arguments)) == CUDA_SUCCESS && request.cancel &&                \
             UNLIKELY(!(fits))) {                                                                   \
-            RELAX_CAPTURES;                                                    \
+            RELAX_CAPTURES;                                                                        \
             undo;                                                                                  \
             result = OVER_LIMIT;                                                                   \
         }                                                                                          \

@@ -47,25 +47,25 @@ bool figure_follow(struct card *card, lister *list)
     struct usage *usage = usage_of(card);
     struct listing *listing = malloc(sizeof *listing);
     unsigned int pid = LOAD(shim.listed_pid);
-    uint64_t reading = usage_watch(card);
+    struct range range;
+    usage_watch(card, &range);
     bool known = listing && take(listing, card, list, pid);
     uint64_t figure = known ? bytes_of(listing, pid ? pid : first_pid(listing, true)) : 0;
     free(listing);
-    memory_lock();
+    usage_unwatch(card, &range);
     known &= figure || !card->charged[HS_CONTEXT] || card->charged[HS_CONTEXT] == usage->driver;
-    if (known && reading > usage->newest_reading) {
+    if (known && range.reading > usage->newest_reading) {
         enum hs_kind kind = on_fallback() ? HS_UNANNOUNCED : HS_CONTEXT;
         uint64_t unseen = usage_unseen(card);
-        uint64_t more = round_up(excess(figure, usage->high + unseen), 1U << UNIT_SHIFT);
-        uint64_t less = excess(unseen, excess(figure, usage->low)) >> UNIT_SHIFT << UNIT_SHIFT;
+        uint64_t more = round_up(excess(figure, range.high + unseen), 1U << UNIT_SHIFT);
+        uint64_t less = excess(unseen, excess(figure, range.low)) >> UNIT_SHIFT << UNIT_SHIFT;
         if (more)
             usage_force(card, kind, more);
         usage_refund(card, kind, less);
         usage->driver += on_fallback() ? 0 : more - less;
         usage->doubted = 0;
-        usage->newest_reading = reading;
+        usage->newest_reading = range.reading;
     }
-    usage->readers--;
     memory_unlock();
     return known;
 }
@@ -83,17 +83,17 @@ static int run_round(struct listing seen[3], const struct request *request, list
 {
     struct card *card = request->card;
     CUdeviceptr pointer;
-    usage_watch(card);
+    struct range range;
+    usage_watch(card, &range);
     bool done = take(&seen[0], card, list, 0) && first_pid(&seen[0], false) &&
                 CUDA(cuMemAlloc_v2, &pointer, size) == CUDA_SUCCESS;
     if (done) {
         done = take(&seen[1], card, list, 0);
         done = CUDA(cuMemFree_v2, pointer) == CUDA_SUCCESS && done && take(&seen[2], card, list, 0);
     }
-    memory_lock();
-    uint64_t moved = excess(usage_of(card)->high - usage_of(card)->low, request->reserved);
-    usage_of(card)->readers--;
+    usage_unwatch(card, &range);
     memory_unlock();
+    uint64_t moved = excess(range.high - range.low, request->reserved);
     /* At the kernel driver we should have seen it too. All else is other threads' doing. */
     uint64_t ours = on_fallback() ? 0 : size;
     int left = 0;

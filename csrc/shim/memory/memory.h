@@ -15,6 +15,12 @@ static inline uint64_t round_up(uint64_t size, uint64_t power_of_two)
 
 /* ---- usage.c: this process's charge. Hold the lock, unless it says otherwise. */
 
+/* The least and the most that the figure should have been since a reading began. */
+struct range {
+    uint64_t low, high, reading;
+    struct range *next;
+};
+
 extern struct usage {
     uint64_t managed; /* charged, but no part of the driver's figure */
     uint64_t pending; /* charged, while a call that takes or frees it is under way */
@@ -24,9 +30,7 @@ extern struct usage {
     bool measured;    /* the driver gives this process's figure */
     int waits_to_watch;
 
-    /* The range of what the figure should be, since the earliest of the readings under way. */
-    int readers;
-    uint64_t low, high;
+    struct range *ranges; /* one for each reading of the figure that is under way */
     uint64_t readings, newest_reading;
 } usages[HS_CARDS];
 
@@ -53,8 +57,9 @@ uint64_t usage_unseen(const struct card *card);
 /* The rest are called without the lock. */
 uint64_t usage_total(const struct card *card);
 void usage_note_peak(const struct card *card);
-/* Open the range of `struct usage` for one more reader. Gives the reading's number. */
-uint64_t usage_watch(const struct card *card);
+/* Keep the range up to date from now on. usage_unwatch ends that, and leaves the lock held. */
+void usage_watch(const struct card *card, struct range *range);
+void usage_unwatch(const struct card *card, const struct range *range);
 
 /* Of the slice that has the least room, which is UINT64_MAX with no limit. */
 struct room {

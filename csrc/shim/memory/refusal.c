@@ -51,8 +51,7 @@ bool refusal_ask_peers(void)
         return false;
     uint32_t call = room_call(slice->cache);
     uint64_t deadline = hs_now() + (LOAD(unanswered) ? SHORT_PEER_WAIT : PEER_WAIT);
-    while (!refusal_would_fit() && room_is_awaited(slice, entry, call) &&
-           hs_now() < deadline) {
+    while (!refusal_would_fit() && room_is_awaited(slice, entry, call) && hs_now() < deadline) {
         hs_sleep(500 * US);
         slices_sweep(); /* the dead will never answer */
     }

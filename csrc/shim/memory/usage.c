@@ -16,26 +16,32 @@ uint64_t usage_unseen(const struct card *card)
     return on_fallback() ? card->charged[HS_UNANNOUNCED] : usage_of(card)->driver;
 }
 
-uint64_t usage_watch(const struct card *card)
+void usage_watch(const struct card *card, struct range *range)
 {
-    struct usage *usage = usage_of(card);
     memory_lock();
-    usage->low = usage->readers ? usage->low : UINT64_MAX;
-    usage->high = usage->readers++ ? usage->high : 0;
-    uint64_t reading = ++usage->readings;
+    *range = (struct range){UINT64_MAX, 0, ++usage_of(card)->readings, usage_of(card)->ranges};
+    usage_of(card)->ranges = range;
     memory_unlock();
-    return reading;
+}
+
+void usage_unwatch(const struct card *card, const struct range *range)
+{
+    struct range **link = &usage_of(card)->ranges;
+    memory_lock();
+    while (*link != range)
+        link = &(*link)->next;
+    *link = range->next;
 }
 
 void memory_unlock(void)
 {
     EACH_CARD (card) {
         struct usage *usage = usage_of(card);
-        if (LIKELY(!usage->readers))
-            continue;
-        uint64_t expected = excess(usage_total(card), usage->managed + usage_unseen(card));
-        usage->high = max64(usage->high, expected);
-        usage->low = min64(usage->low, excess(expected, usage->pending));
+        for (struct range *range = usage->ranges; UNLIKELY(range); range = range->next) {
+            uint64_t expected = excess(usage_total(card), usage->managed + usage_unseen(card));
+            range->high = max64(range->high, expected);
+            range->low = min64(range->low, excess(expected, usage->pending));
+        }
     }
     unlock(LOCK_MEMORY);
 }

@@ -101,7 +101,7 @@ CUresult slices_open(struct slices *slices, bool member)
     struct slices found = {0};
     CUresult result = CUDA_ERROR_INVALID_VALUE;
     if (chain && hs_config_load(environ, "", chain, &error) == 0) {
-        log_set_level(chain->level[0].log_level);
+        STORE(log_threshold, chain->level[0].log_level);
         shim.forced_path = chain->level[0].memory_path;
         shim.refuse_graphics = chain->level[0].refuse_graphics;
         result =

@@ -5,8 +5,7 @@
 PER_PROCESS bool graphs_allocate;
 PER_PROCESS int graphs_launching;
 
-/* Charge each card what its cache has reserved. False if that does not fit, and is not `forced`. */
-static bool settle(bool forced)
+bool graphs_settle(bool forced)
 {
     EACH_CARD (card) {
         cuuint64_t reserved;
@@ -25,15 +24,10 @@ static bool settle(bool forced)
     return true;
 }
 
-bool graphs_fit(void)
-{
-    return settle(false);
-}
-
 void graphs_refresh(void)
 {
     if (LOAD(graphs_allocate))
-        settle(true);
+        graphs_settle(true);
 }
 
 static void cancel(struct request *request)
@@ -69,7 +63,7 @@ CUresult graph_upload(struct request *request, CUgraphExec graph, CUstream strea
     graph_begin(request, stream);
     ADD(graphs_launching, request->cancel != NULL);
     CUresult result = request->cancel ? CUDA(cuGraphUpload, graph, stream) : CUDA_ERROR_NOT_READY;
-    if (result != CUDA_SUCCESS || graphs_fit())
+    if (result != CUDA_SUCCESS || graphs_settle(false))
         return result == CUDA_ERROR_OUT_OF_MEMORY ? result : CUDA_SUCCESS;
     RELAX_CAPTURES;
     graph_take_back(request, stream);

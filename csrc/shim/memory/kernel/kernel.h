@@ -79,7 +79,7 @@ lister kernel_list;
 /* A context has begun or ended where no hook of ours saw it. */
 extern bool contexts_changed;
 
-/* ---- sharing.c. Both follow a request that succeeded. */
+/* ---- sharing.c */
 
-void sharing_duplicated(int fd, const struct rm_dup *call);
-void sharing_controlled(int fd, const struct rm_control *call);
+/* Pass on a duplicate or a control, and note what it has shared. */
+int sharing_request(const struct ioctl *ioctl);

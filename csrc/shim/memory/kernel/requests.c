@@ -220,18 +220,6 @@ static int on_heap(struct ioctl *ioctl)
                                         &call->handle, size, &call->status});
 }
 
-static int on_sharing(const struct ioctl *ioctl)
-{
-    const struct rm_dup *dup = ioctl->call;
-    const struct rm_control *control = ioctl->call;
-    int result = forward(ioctl);
-    if (result == 0 && ioctl->number == RM_DUP && !dup->status)
-        sharing_duplicated(ioctl->fd, dup);
-    if (result == 0 && ioctl->number == RM_CONTROL && !control->status)
-        sharing_controlled(ioctl->fd, control);
-    return result;
-}
-
 #define IS(name, type) (ioctl->number == (name) && ioctl->size == sizeof(type))
 
 int kernel_request(struct ioctl *ioctl)
@@ -261,7 +249,7 @@ int kernel_request(struct ioctl *ioctl)
     if (IS(RM_FREE, *freed))
         return on_free(ioctl, freed->client, freed->handle, &freed->status);
     if (IS(RM_DUP, struct rm_dup) || IS(RM_CONTROL, struct rm_control))
-        return on_sharing(ioctl);
+        return sharing_request(ioctl);
     return allocates || ioctl->number == RM_DUP
                ? unreadable(ioctl, "a request to the kernel driver has an unknown size")
                : forward(ioctl);

@@ -71,13 +71,7 @@ static void export(int fd, uint32_t client, uint32_t handle, struct holding to)
               source.bytes ? source.bytes : size_of(fd, client, handle));
 }
 
-void sharing_duplicated(int fd, const struct rm_dup *call)
-{
-    borrow(fd, by_handle(call->source_client, call->source), call->client, call->parent,
-           call->handle);
-}
-
-void sharing_controlled(int fd, const struct rm_control *call)
+static void on_control(int fd, const struct rm_control *call)
 {
     if (call->command == EXPORT_ONE) {
         const struct export_one *one = call->parameters;
@@ -95,4 +89,17 @@ void sharing_controlled(int fd, const struct rm_control *call)
             borrow(fd, (struct holding){many->first + i, many->fd}, call->client, many->parent,
                    many->handles[i]);
     }
+}
+
+int sharing_request(const struct ioctl *ioctl)
+{
+    const struct rm_dup *dup = ioctl->call;
+    const struct rm_control *control = ioctl->call;
+    int result = forward(ioctl);
+    if (result == 0 && ioctl->number == RM_DUP && !dup->status)
+        borrow(ioctl->fd, by_handle(dup->source_client, dup->source), dup->client, dup->parent,
+               dup->handle);
+    if (result == 0 && ioctl->number == RM_CONTROL && !control->status)
+        on_control(ioctl->fd, control);
+    return result;
 }
