@@ -48,11 +48,12 @@ static bool search_process(const char *pid, const char *wanted)
     char text[HS_PATH + 16];
     snprintf(text, sizeof text, "/proc/%s/fd", pid);
     DIR *descriptors = opendir(text);
+    int folder = descriptors ? dirfd(descriptors) : -1;
     bool found = false;
-    for (const struct dirent *entry; descriptors && !found && (entry = readdir(descriptors));) {
-        ssize_t length = readlinkat(dirfd(descriptors), entry->d_name, text, sizeof text);
+    for (const struct dirent *entry; folder >= 0 && !found && (entry = readdir(descriptors));) {
+        ssize_t length = readlinkat(folder, entry->d_name, text, sizeof text);
         found = length == (ssize_t)strlen(wanted) && memcmp(text, wanted, (size_t)length) == 0 &&
-                call_members(dirfd(descriptors), entry->d_name);
+                call_members(folder, entry->d_name);
     }
     if (descriptors)
         closedir(descriptors);

@@ -19,7 +19,7 @@
 
 static struct loan *first_loan(struct cache *cache)
 {
-    return (struct loan *)(cache + 1);
+    return (struct loan *)((uintptr_t)cache + sizeof *cache);
 }
 
 static size_t loans_used(const struct extension_head *ours)

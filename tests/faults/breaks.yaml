@@ -85,7 +85,7 @@
   only: idle_caches
 - name: admit every graph
   file: shim/memory/fallback/graphs.c
-  old: "if (result != CUDA_SUCCESS || graphs_settle(false))"
+  old: "if (result != CUDA_SUCCESS || graphs_settle(request))"
   new: "if (true)"
   tests: shim/test_graphs.py
   only: too_large

@@ -27,10 +27,7 @@ static inline void assert_none_from(enum lock first, const char *step)
     (void)first, (void)step;
 }
 
-static inline void assert_no_lock(const char *call)
-{
-    assert_none_from(LOCK_SLICES, call);
-}
+#define assert_no_lock(call) assert_none_from(LOCK_SLICES, call)
 
 static inline void lock(enum lock which)
 {

@@ -52,7 +52,7 @@ CUresult context_begin(struct request *request, CUdevice device, bool primary)
     figure_mark(request);
     /* Until the size is known an estimate stands in, and those for whom it leaves no room wait. */
     for (uint64_t deadline = hs_now() + FIRST_CONTEXT_WAIT;; hs_sleep(MS)) {
-        uint64_t known = LOAD(*least_cost(card, 0));
+        uint64_t known = request->estimate = LOAD(*least_cost(card, 0));
         request->size =
             known || !on_fallback() ? known : min64(estimate(card), max64(usage_room(card), 1));
         CUresult result = request_reserve(request, request->size, cancel);

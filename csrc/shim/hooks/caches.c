@@ -44,7 +44,7 @@ AFTER(cuMemPoolTrimTo, (CUmemoryPool pool, size_t keep), (pool, keep), pools_ref
 
 #define UPLOAD(symbol, actual) \
     TAKE(symbol, (CUgraphExec graph, CUstream stream), (graph, stream), HS_GRAPHS, 0, \
-         graph_begin(&request, actual(stream)), graphs_settle(false), \
+         graph_begin(&request, actual(stream)), graphs_settle(&request), \
          graph_take_back(&request, actual(stream)))
 /* Instantiation takes graph memory only if it is asked to upload. */
 #define UPLOADS (given && given->flags & CUDA_GRAPH_INSTANTIATE_FLAG_UPLOAD)
@@ -52,7 +52,7 @@ AFTER(cuMemPoolTrimTo, (CUmemoryPool pool, size_t keep), (pool, keep), pools_ref
     TAKE(symbol, (CUgraphExec *made, CUgraph graph, CUDA_GRAPH_INSTANTIATE_PARAMS *given), \
          (made, graph, given), UPLOADS ? HS_GRAPHS : HS_UNANNOUNCED, 0, \
          UPLOADS ? graph_begin(&request, actual(given->hUploadStream)) : CUDA_SUCCESS, \
-         graphs_settle(false), \
+         graphs_settle(&request), \
          (DESTROY(cuGraphExecDestroy, made), graph_take_back(&request, actual(given->hUploadStream))))
 
 UPLOAD(cuGraphUpload, legacy)

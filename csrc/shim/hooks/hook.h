@@ -26,7 +26,7 @@
     HOOK(symbol, parameters, arguments, before; result = CALL(symbol, arguments); __VA_ARGS__)
 /* A call with a step after its success. */
 #define AFTER(symbol, parameters, arguments, step)                                                 \
-    AROUND(symbol, parameters, arguments, , if (result == CUDA_SUCCESS) step)
+    AROUND(symbol, parameters, arguments, , if (result == CUDA_SUCCESS) { step; })
 
 /* A call that may take memory. At the kernel driver the hook only lends its kind and its name to
  * the requests that follow. To charge at the API, `begin` reserves and sets the request's `cancel`;

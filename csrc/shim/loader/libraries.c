@@ -7,11 +7,6 @@
 #include "shim/loader/driver.h"
 #include "slice/config.h"
 
-static const char *file_name(const char *path)
-{
-    return strrchr(path, '/') ? strrchr(path, '/') + 1 : path;
-}
-
 struct search {
     uintptr_t address;
     enum caller caller;
@@ -26,7 +21,7 @@ static int classify(struct dl_phdr_info *library, size_t size, void *data)
         if (part->p_type != PT_LOAD ||
             search->address - library->dlpi_addr - part->p_vaddr >= part->p_memsz)
             continue;
-        const char *name = file_name(library->dlpi_name);
+        const char *name = basename(library->dlpi_name);
         if (strstr(name, "libnvidia-ml"))
             search->caller = CALLER_NVML;
         else if ((strstr(name, "nvidia") && !strstr(name, "opencl")) || strstr(name, "nvcuvid"))
@@ -48,7 +43,7 @@ enum caller caller_at(const void *address)
 static char *libcuda_at(void *address)
 {
     Dl_info info;
-    bool found = address && dladdr(address, &info) && strstr(file_name(info.dli_fname), "libcuda");
+    bool found = address && dladdr(address, &info) && strstr(basename(info.dli_fname), "libcuda");
     return found ? info.dli_fbase : NULL;
 }
 

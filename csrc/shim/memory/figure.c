@@ -42,7 +42,7 @@ static bool take(struct listing *listing, struct card *card, lister *list, unsig
 }
 
 /* Other threads go on meanwhile, so a reading gives only a range, within which nothing changes. */
-bool figure_follow(struct card *card, lister *list)
+void figure_follow(struct card *card, lister *list)
 {
     struct usage *usage = usage_of(card);
     struct listing *listing = malloc(sizeof *listing);
@@ -67,7 +67,6 @@ bool figure_follow(struct card *card, lister *list)
         usage->newest_reading = range.reading;
     }
     memory_unlock();
-    return known;
 }
 
 static bool within(uint64_t a, uint64_t b, uint64_t slack)
@@ -170,11 +169,13 @@ bool figure_fits(struct request *request, lister *list, uint64_t estimate, uint6
         figure_follow(card, list);
         memory_lock();
         cost = excess(usage_unseen(card), request->unseen_before);
-        *charge = on_fallback() ? cost : 0;
+        /* Other threads' calls may be in it too, so what is beyond its size stays unannounced. */
+        *charge = on_fallback() ? min64(cost, request->estimate ? request->estimate : cost) : 0;
         usage_relabel(card, HS_UNANNOUNCED, request->kind, *charge);
+        survey_at_next_wait(card);
     }
     uint64_t growth = max64(cost, excess(usage_total(card), request->total_before));
-    bool fits = request->forced || !growth || !usage_tightest(card).is_over;
+    bool fits = request->forced || (!list && !cost) || !usage_tightest(card).is_over;
     if (!fits)
         usage_of(card)->pending += request->reserved = *charge;
     memory_unlock();

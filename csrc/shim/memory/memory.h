@@ -28,7 +28,7 @@ extern struct usage {
     uint64_t imports; /* the sizes of its duplicates and imports, which others pay for */
     uint64_t doubted; /* see usage_doubt */
     bool measured;    /* the driver gives this process's figure */
-    int waits_to_watch;
+    uint64_t waits_to_watch;
 
     struct range *ranges; /* one for each reading of the figure that is under way */
     uint64_t readings, newest_reading;
@@ -69,6 +69,8 @@ struct room {
 };
 struct room usage_tightest(const struct card *card);
 #define usage_room(card) (usage_tightest(card).bytes)
+/* Another thread's survey has charged what our call added to a cache, and that was too much. */
+#define usage_was_forced(card, before, now) ((now) > (before) && usage_tightest(card).is_over)
 
 /* ---- refusal.c */
 
@@ -81,7 +83,7 @@ struct request {
     enum hs_kind kind;
     uint64_t size; /* as asked for, or 0 */
     int attempts, outer;
-    bool forced; /* the memory is taken already, and is charged even past the limit */
+    bool forced; /* it is charged even past the limit */
 
     /* Set where it is charged at the API. `cancel` follows an attempt that failed or was undone. */
     void (*cancel)(struct request *request);
@@ -130,8 +132,8 @@ typedef int lister(struct card *card, unsigned int pid, nvmlProcessInfo_v2_t lis
 /* Find our entry, with the request's new context current. Sets the card's `measured`, and gives
  * false if there are figures and none of them follows what we allocate. */
 bool figure_find(const struct request *request, lister *list);
-/* Charge whatever the figure has beyond the rest of the charge. False if there is no figure. */
-bool figure_follow(struct card *card, lister *list);
+/* Charge whatever the figure has beyond the rest of the charge. */
+void figure_follow(struct card *card, lister *list);
 /* Around a call whose cost only the figure can tell, or without a `list` the estimate. Unless it
  * does not fit, `charge` is what the caller must one day give back. */
 void figure_mark(struct request *request);
@@ -164,6 +166,9 @@ extern bool frees_pending;
 /* Only the figure shows which synchronize completes a free in a stream. So many are each followed
  * by a look at it, and later ones are left to the watcher. */
 #define WAITS_WATCHED 16
+#define survey_at_next_wait(card)                                                                  \
+    (on_fallback()                                ? STORE(frees_pending, true),                    \
+     raise_to(&usage_of(card)->waits_to_watch, 1) : (void)0)
 
 CUresult linear_begin(struct request *request, struct context *context);
 bool linear_fits(struct request *request, CUdeviceptr address, uint64_t size,

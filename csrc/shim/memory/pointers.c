@@ -5,6 +5,7 @@
 #include "shim/memory/memory.h"
 
 #define TYPE_SHIFT 62
+#define CARD(pointer) (((const struct context *)(pointer)->owner)->card) /* unless it is pooled */
 
 PER_PROCESS bool pointers_in_use, frees_pending;
 PER_PROCESS static struct table pointers;
@@ -24,12 +25,11 @@ static inline bool is_whole_pages(const struct pointer *pointer, uint64_t page)
 /* Gives the bytes of the pages that it covers whole, and the keys of those that it does not. */
 static inline uint64_t split(const struct pointer *pointer, uint64_t page, uint64_t edges[2])
 {
-    const struct context *context = pointer->owner;
     uint64_t end = pointer->address + pointer->size;
     uint64_t first = pointer->address & ~(page - 1);
     uint64_t last = (end - 1) & ~(page - 1);
     /* An address may pass to another card before its old page is released. */
-    uint64_t tag = (uint64_t)context->card->index << 2 | pointer->type << 1 | 1;
+    uint64_t tag = (uint64_t)CARD(pointer)->index << 2 | pointer->type << 1 | 1;
     edges[0] = first != pointer->address ? first | tag : 0;
     edges[1] = end != last + page && (last | tag) != edges[0] ? last | tag : 0;
     return last + page - first - page * ((edges[0] != 0) + (edges[1] != 0));
@@ -38,7 +38,7 @@ static inline uint64_t split(const struct pointer *pointer, uint64_t page, uint6
 /* Count a plain or managed pointer in the pages that it touches; gives the bytes of new ones. */
 static bool pages_add(const struct pointer *pointer, uint64_t *cost)
 {
-    uint64_t page = ((const struct context *)pointer->owner)->card->page;
+    uint64_t page = CARD(pointer)->page;
     uint64_t edges[2];
     *cost = pointer->size;
     if (is_whole_pages(pointer, page))
@@ -55,7 +55,7 @@ static bool pages_add(const struct pointer *pointer, uint64_t *cost)
 /* The reverse; gives the bytes of the pages that it leaves empty. */
 static uint64_t pages_remove(const struct pointer *pointer)
 {
-    uint64_t page = ((const struct context *)pointer->owner)->card->page;
+    uint64_t page = CARD(pointer)->page;
     uint64_t edges[2];
     if (is_whole_pages(pointer, page))
         return pointer->size;
@@ -73,10 +73,10 @@ static uint64_t pages_remove(const struct pointer *pointer)
 /* With `doubt`, the driver may still hold the memory. */
 static void release(const struct pointer *pointer, bool doubt)
 {
-    struct pool *pool = pointer->type == POINTER_POOLED ? pointer->owner : NULL;
-    struct card *card = pool ? pool->card : ((struct context *)pointer->owner)->card;
+    struct pool *pool = pointer->owner;
+    struct card *card = pointer->type == POINTER_POOLED ? pool->card : CARD(pointer);
     uint64_t kind = pointer->size % (1U << UNIT_SHIFT);
-    if (pool) {
+    if (pointer->type == POINTER_POOLED) {
         pool->live -= pointer->size;
         doubt = !pool->handle;
     } else if (pointer->type == POINTER_HANDLE) {
@@ -144,13 +144,11 @@ bool linear_fits(struct request *request, CUdeviceptr address, uint64_t size,
     return fits || !refuse(request->card, cost);
 }
 
-/* While its free is under way, the driver's figure may or may not include it. */
+/* While the free of a plain one is under way, the driver's figure may or may not include it. */
 static void mark_pending(const struct pointer *pointer, int sign)
 {
-    if (pointer->type != POINTER_PLAIN)
-        return;
-    const struct card *card = ((const struct context *)pointer->owner)->card;
-    usage_of(card)->pending += (uint64_t)sign * round_up(pointer->size, card->page);
+    if (pointer->type == POINTER_PLAIN)
+        usage_of(CARD(pointer))->pending += sign * round_up(pointer->size, CARD(pointer)->page);
 }
 
 /* The record goes first: another thread may be given the address before the free returns. */
@@ -170,17 +168,16 @@ bool pointer_take(CUdeviceptr address, struct pointer *pointer)
 /* The page of a small pointer may be pinned by another, whose free is still in a stream. */
 bool pointer_freed(const struct pointer *pointer, CUresult result, bool in_stream)
 {
-    const struct card *card =
-        pointer->type == POINTER_PLAIN ? ((struct context *)pointer->owner)->card : NULL;
-    bool may_stay = card && pointer->size < card->page && LOAD(frees_pending) &&
-                    LOAD(usage_of(card)->waits_to_watch) && LOAD(usage_of(card)->measured);
+    const struct usage *usage = pointer->type == POINTER_PLAIN ? usage_of(CARD(pointer)) : NULL;
+    bool may_stay = usage && pointer->size < CARD(pointer)->page && LOAD(frees_pending) &&
+                    LOAD(usage->waits_to_watch) && LOAD(usage->measured);
     memory_lock();
     mark_pending(pointer, -1);
     if (LIKELY(result == CUDA_SUCCESS))
         release(pointer, in_stream || may_stay);
     else
         pointer_record(pointer);
-    may_stay = may_stay && usage_of(card)->doubted;
+    may_stay = may_stay && usage->doubted;
     memory_unlock();
     if (in_stream || pointer->type == POINTER_POOLED)
         STORE(frees_pending, true);

@@ -171,6 +171,7 @@ CUresult pool_begin(struct request *request, CUmemoryPool handle, CUstream strea
     if (pool && !pool->card && pool->managed) /* its location is only a preference */
         pool->card = card;
     request->card = pool && is_charged_here(pool) ? pool->card : NULL;
+    request->total_before = pool ? pool->reserved : 0;
     uint64_t idle = pool ? excess(pool->reserved, pool->live) : 0;
     memory_unlock();
     if (!request->card)
@@ -184,7 +185,10 @@ bool pool_fits(struct request *request, CUdeviceptr address)
     memory_lock();
     uint64_t reserved = measure(pool, request->size, false);
     uint64_t growth = excess(reserved, pool->reserved);
-    bool fits = usage_settle(pool->card, HS_POOLS, request->reserved, growth);
+    bool fits = !usage_was_forced(pool->card, request->total_before, pool->reserved) &&
+                usage_settle(pool->card, HS_POOLS, request->reserved, growth);
+    if (growth > request->reserved) /* another thread's survey may have charged that too */
+        survey_at_next_wait(pool->card);
     if (LIKELY(fits)) {
         request_arrived(request);
         usage_refund(pool->card, HS_POOLS, excess(pool->reserved, reserved));

@@ -108,6 +108,8 @@ void usage_relabel(struct card *card, enum hs_kind from, enum hs_kind to, uint64
 void usage_doubt(struct card *card, enum hs_kind kind, uint64_t bytes)
 {
     bytes = min64(bytes, card->charged[kind]);
+    for (struct range *range = usage_of(card)->ranges; range; range = range->next)
+        range->low = excess(range->low, bytes); /* an earlier reading cannot tell */
     *(on_fallback() ? &usage_of(card)->doubted : &usage_of(card)->driver) += bytes;
     usage_relabel(card, kind, on_fallback() ? HS_UNANNOUNCED : HS_CONTEXT, bytes);
 }

@@ -48,8 +48,8 @@ extern bool graphs_allocate;
 extern int graphs_launching;
 
 CUresult graph_begin(struct request *request, CUstream stream);
-/* Charge each card what its cache has reserved. False if that does not fit, and is not `forced`. */
-bool graphs_settle(bool forced);
+/* Charge each card what its cache has reserved. Only with a `request` can that be refused. */
+bool graphs_settle(const struct request *request);
 /* Undo an upload in this stream that does not fit. */
 void graph_take_back(struct request *request, CUstream stream);
 /* Before a launch: upload the graph, so that one that does not fit never runs. */

@@ -5,7 +5,7 @@
 PER_PROCESS bool graphs_allocate;
 PER_PROCESS int graphs_launching;
 
-bool graphs_settle(bool forced)
+bool graphs_settle(const struct request *request)
 {
     EACH_CARD (card) {
         cuuint64_t reserved;
@@ -15,10 +15,12 @@ bool graphs_settle(bool forced)
         memory_lock();
         uint64_t growth = result ? 0 : excess(reserved, card->charged[HS_GRAPHS]);
         bool fits = result || usage_settle(card, HS_GRAPHS, card->charged[HS_GRAPHS], reserved);
-        if (!fits && forced)
+        if (!fits && !request)
             usage_force(card, HS_GRAPHS, growth);
+        if (request && request->card == card && !result)
+            fits &= !usage_was_forced(card, request->total_before, reserved);
         memory_unlock();
-        if (!fits && !forced)
+        if (!fits && request)
             return !refuse(card, growth);
     }
     return true;
@@ -27,7 +29,7 @@ bool graphs_settle(bool forced)
 void graphs_refresh(void)
 {
     if (LOAD(graphs_allocate))
-        graphs_settle(true);
+        graphs_settle(NULL);
 }
 
 static void cancel(struct request *request)
@@ -40,6 +42,7 @@ CUresult graph_begin(struct request *request, CUstream stream)
 {
     if (LOAD(graphs_allocate) && !stream_capturing(stream)) {
         request->card = card_of_stream(stream);
+        request->total_before = request->card ? LOAD(request->card->charged[HS_GRAPHS]) : 0;
         request->cancel = cancel;
     }
     return CUDA_SUCCESS;
@@ -63,7 +66,7 @@ CUresult graph_upload(struct request *request, CUgraphExec graph, CUstream strea
     graph_begin(request, stream);
     ADD(graphs_launching, request->cancel != NULL);
     CUresult result = request->cancel ? CUDA(cuGraphUpload, graph, stream) : CUDA_ERROR_NOT_READY;
-    if (result != CUDA_SUCCESS || graphs_settle(false))
+    if (result != CUDA_SUCCESS || graphs_settle(request))
         return result == CUDA_ERROR_OUT_OF_MEMORY ? result : CUDA_SUCCESS;
     RELAX_CAPTURES;
     graph_take_back(request, stream);

@@ -38,7 +38,8 @@ bool measure_fits(struct request *request, void *handle)
         request->estimate || !now ? request->estimate : excess(request->free_before, now);
     uint64_t charge = 0;
     bool measured = LOAD(usage_of(request->card)->measured);
-    bool unmoved = measured && now && now == request->free_before && !request->reserved;
+    bool unmoved = measured && now && now == request->free_before && !request->estimate;
+    estimate = measured ? round_up(estimate, request->card->page) : estimate; /* until it is read */
     if (!unmoved && !figure_fits(request, measured ? nvml_list : NULL, estimate, &charge))
         return false;
     memory_lock();
@@ -106,6 +107,7 @@ CUresult limit_begin(struct request *request, struct context *context, CUlimit l
         return CUDA_SUCCESS;
     const struct card *card = context->card;
     uint64_t more = excess(value, *old);
+    request->forced = !more;
     uint64_t stack = limit == CU_LIMIT_STACK_SIZE ? min64(more, UINT32_MAX) * card->threads : 0;
     request->size = limit == CU_LIMIT_MALLOC_HEAP_SIZE ? more : stack;
     request->estimate = round_up(request->size, card->page);

@@ -43,7 +43,7 @@ void survey_frees(bool waited)
 {
     pools_refresh(false);
     EACH_CARD (card) {
-        int left = LOAD(usage_of(card)->waits_to_watch);
+        uint64_t left = LOAD(usage_of(card)->waits_to_watch);
         if (left && CAS(usage_of(card)->waits_to_watch, left, left - waited))
             survey(card);
     }

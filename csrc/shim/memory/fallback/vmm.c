@@ -31,8 +31,8 @@ static void add_handle(struct backing *backing)
     if (!table_reserve(&handles, 1))
         return;
     struct entry *entry = table_add(&handles, backing->handle + 1);
-    while (entry->owner != backing && entry->value) { /* the value came back: its holder is gone */
-        entry->value--;
+    if (entry->owner != backing && entry->value) { /* the value came back: its holder is gone */
+        ((struct backing *)entry->owner)->references -= (uint32_t)SWAP(entry->value, 0) - 1;
         unreference(entry->owner);
     }
     entry->owner = backing;
