@@ -46,6 +46,11 @@ int hs_fstat(int fd, struct stat *status)
     return (int)syscall(SYS_fstat, fd, status);
 }
 
+void hs_close(int fd)
+{
+    syscall(SYS_close, fd);
+}
+
 bool hs_read_at(int fd, void *buffer, size_t size, size_t offset)
 {
     return pread(fd, buffer, size, (off_t)offset) == (ssize_t)size;

@@ -51,6 +51,8 @@ void hs_copy_text(char *to, const char *from, size_t size);
 /* Move a new descriptor clear of 0 to 2, which a daemon may have closed and will write to. */
 int hs_above_streams(int fd);
 int hs_fstat(int fd, struct stat *status);
+/* Not the library's own close, which may sweep while our caller holds a slice's guard. */
+void hs_close(int fd);
 /* pread that gives false unless every byte came. */
 bool hs_read_at(int fd, void *buffer, size_t size, size_t offset);
 uint64_t hs_now(void);

@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <strings.h>
+#include <sys/auxv.h>
 #include <unistd.h>
 
 #define DEFAULT_CACHE "/tmp/cudevshr.cache"
@@ -361,6 +362,10 @@ int hs_config_load(char **environment, const char *root, struct hs_chain *chain,
                    struct hs_error *error)
 {
     struct source own;
+    char *none[] = {NULL};
+    /* The caller of a setuid program must not choose the files that it makes. */
+    if (getauxval(AT_EUID) != getauxval(AT_UID) || getauxval(AT_EGID) != getauxval(AT_GID))
+        environment = none;
     source_from_environment(&own, environment, "");
     int depth = lookup_number(&(struct ranking){{&own}}, VAR_DEPTH, 0);
     struct text path = own.values[VAR_MEMORY_PATH];

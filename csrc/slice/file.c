@@ -4,7 +4,6 @@
 #include <fcntl.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "slice/setup.h"
@@ -125,7 +124,7 @@ int slice_reopen(const struct slice *slice)
     int fd = hs_above_streams(open(slice->config.cache, OPEN_FLAGS));
     if (fd < 0 || is_our_file(slice, fd))
         return fd;
-    syscall(SYS_close, fd); /* the library's own close may sweep, and our caller has the guard */
+    hs_close(fd);
     errno = ESTALE;
     return -1;
 }

@@ -3,9 +3,12 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
+#include <sys/sysmacros.h>
 #include <unistd.h>
 
 #include "slice/slice.h"
+
+#define NVIDIA_MAJOR 195
 
 static uint64_t identity_of(int fd)
 {
@@ -28,6 +31,14 @@ void tether_tie(struct tether *tether, int fd)
         tether->path[0] = '\0';
 }
 
+/* The path comes from the cache file, and to open a device can be to act on it. */
+static bool is_safe_to_open(int fd)
+{
+    struct stat status;
+    return hs_fstat(fd, &status) == 0 && !S_ISBLK(status.st_mode) &&
+           (!S_ISCHR(status.st_mode) || major(status.st_rdev) == NVIDIA_MAJOR);
+}
+
 enum tether_state tether_state(const struct tether *tether)
 {
     char path[sizeof tether->path];
@@ -36,14 +47,14 @@ enum tether_state tether_state(const struct tether *tether)
     int fd = open(path, O_PATH | O_CLOEXEC);
     if (fd < 0)
         return errno == ENOENT ? TETHER_UNSEEN : TETHER_OPEN;
-    bool same = identity_of(fd) == tether->file;
-    close(fd);
+    bool same = identity_of(fd) == tether->file && is_safe_to_open(fd);
+    hs_close(fd);
     if (!same)
         return TETHER_UNSEEN;
     fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY);
     bool held = fd < 0 || lock_is_held(fd, tether->offset);
     if (fd >= 0)
-        close(fd);
+        hs_close(fd);
     return held ? TETHER_OPEN : TETHER_CLOSED;
 }
 

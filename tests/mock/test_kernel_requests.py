@@ -51,7 +51,7 @@ def test_a_request_that_fits_only_until_it_is_rounded_is_refused(mock):
     for size in (2 * MIB, MIB - 2**17, 4096):
         assert client.allocate(size)
     assert not client.allocate(2**16 + 1)
-    holds(inside, 3 * MIB - 2**17 + 4096)
+    holds(inside, 3 * MIB - 2**16)  # No piece is under 64 KiB.
 
 
 @pytest.mark.parametrize(

@@ -312,3 +312,13 @@ def test_a_login_in_a_privileged_pod_has_only_the_pods_card(lab):
     login = Mounted(lab).start(**variables).worker(uid=1000, device=1)
     assert total(login, 1) == GIB
     assert login.call("cuDevicePrimaryCtxRetain", U64, 0) != 0
+
+
+def test_a_setuid_program_takes_the_pods_settings_and_not_its_callers(container):
+    container.start(**{LIMIT: "1g", CACHE: FILE})
+    container.path("/worker").chmod(0o4755)
+    # The loader drops LD_LIBRARY_PATH for it, so the driver is opened by its path.
+    worker = container.process(uid=1000, **{LIMIT: "4g", CACHE: "/etc/planted/slice.cache"})
+    worker.addresses["libcuda.so.1"] = worker.dlopen("/driver/libcuda.so.1")
+    assert worker.call("geteuid") == 0
+    assert (total(worker.use_device()), container.caches()) == (GIB, {FILE})

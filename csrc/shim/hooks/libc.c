@@ -1,10 +1,8 @@
 /* The functions of libc that lead to the driver. Every process of a container calls them, so all
  * that is not NVIDIA's is passed on at once. */
 #include <dlfcn.h>
-#include <stdarg.h>
 #include <string.h>
 #include <sys/ioctl.h>
-#include <unistd.h>
 
 #include "shim/hooks/hook.h"
 #include "shim/views/views.h"
@@ -28,23 +26,22 @@ static __attribute__((noinline)) int ioctl_slowly(int fd, unsigned long request,
     return result;
 }
 
-EXPORT int ioctl(int fd, unsigned long request, ...)
+/* Declared without the dots, which make no difference on our processors but rule out a jump. */
+EXPORT int hooked_ioctl(int fd, unsigned long request, void *argument) __asm__("ioctl");
+
+int hooked_ioctl(int fd, unsigned long request, void *argument)
 {
-    va_list rest;
-    va_start(rest, request);
-    void *argument = va_arg(rest, void *);
-    va_end(rest);
     if (UNLIKELY(_IOC_TYPE(request) == RM_MAGIC || !next.ioctl))
         return ioctl_slowly(fd, request, argument, __builtin_return_address(0));
     return next.ioctl(fd, request, argument);
 }
 
-/* It may be our own, or a signal handler's, with a lock held. A later sweep then sees to it. */
+/* It may be a vfork child's, or a signal handler's with a lock held. A later sweep sees to it. */
 EXPORT int close(int fd)
 {
     if (UNLIKELY(!next.close))
         next_find();
-    if (LIKELY(!LOAD(WATCHED(fd))) || locks_held || !SWAP(WATCHED(fd), false))
+    if (LIKELY(!LOAD(WATCHED(fd))) || locks_held || !CAS(WATCHED(fd), (int){getpid()}, 0))
         return next.close(fd);
     int result = next.close(fd);
     KEEP_ERRNO;

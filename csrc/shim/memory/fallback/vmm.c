@@ -54,7 +54,7 @@ bool vmm_fits(struct request *request, vmm_handle handle)
         *backing = (struct backing){request->card, handle, request->size, 1};
         add_handle(backing);
     }
-    memory_unlock();
+    memory_unlock(); // NOLINT(clang-analyzer-unix.Malloc): see add_handle
     usage_note_peak(request->card);
     return true;
 }

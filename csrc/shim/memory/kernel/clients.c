@@ -5,7 +5,7 @@
 
 #include "shim/memory/kernel/kernel.h"
 
-PER_PROCESS bool watched_descriptors[1024];
+PER_PROCESS int watched_descriptors[1024];
 PER_PROCESS bool contexts_changed;
 
 /* Both under LOCK_MEMORY. */
@@ -42,7 +42,7 @@ void client_note(int fd, const struct object *device, const struct card *card)
     struct client *client = find(device->client) ? NULL : find(0);
     if (UNLIKELY(client)) {
         tether_tie(&client->tether, fd);
-        STORE(WATCHED(fd), true);
+        STORE(WATCHED(fd), getpid());
         publish(client, device->client);
     }
 }

@@ -1,5 +1,7 @@
 /* Charging memory at the requests by which NVIDIA's libraries ask the kernel driver for it. */
 #pragma once
+#include <unistd.h>
+
 #include "shim/memory/kernel/interface.h"
 #include "shim/memory/memory.h"
 
@@ -63,8 +65,8 @@ void kernel_stop(void);
 
 /* ---- clients.c: the open files that own the objects */
 
-/* The descriptors, modulo the table's size, whose close may release memory. */
-extern bool watched_descriptors[1024];
+/* The descriptors, modulo the table's size, whose close by this pid may release memory. */
+extern int watched_descriptors[1024];
 #define WATCHED(fd) watched_descriptors[(unsigned)(fd) % COUNT(watched_descriptors)]
 
 /* A client has taken video memory on this device, through `fd`. Hold the lock. */

@@ -7,6 +7,7 @@
 #include "slice/config.h"
 
 #define OLDEST_DRIVER 535
+#define SMALLEST_PIECE (MIB / 16)
 
 static int driver_version;
 PER_PROCESS bool kernel_confirmed;
@@ -70,9 +71,7 @@ static uint64_t in_pages(uint64_t size, uint32_t attributes)
     uint32_t kind = attributes >> PAGE_KIND_SHIFT & 3;
     if (kind == PAGE_HUGE || (kind == PAGE_DEFAULT && size >= 2 * MIB))
         return round_up(size, 2 * MIB);
-    if (kind == PAGE_BIG || (kind == PAGE_DEFAULT && size >= MIB / 16))
-        return round_up(size, MIB / 16);
-    return round_up(size, 1U << UNIT_SHIFT);
+    return round_up(size, SMALLEST_PIECE);
 }
 
 /* What the watcher would do if it were not asleep. */
@@ -130,7 +129,7 @@ static int take(struct ioctl *ioctl, const struct taking *taking)
         return result;
     bool taken = ioctl->charged = result == 0 && !*taking->status;
     refusal = (struct refusal){*taking->status == STATUS_NO_MEMORY ? card : NULL, bytes, false};
-    bytes = taken ? round_up(*taking->given, 1U << UNIT_SHIFT) : 0;
+    bytes = taken ? round_up(*taking->given, SMALLEST_PIECE) : 0;
     memory_lock();
     if (UNLIKELY(bytes > request.reserved))
         usage_force(card, request.kind, bytes - request.reserved);

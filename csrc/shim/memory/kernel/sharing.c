@@ -65,7 +65,7 @@ static void export(int fd, uint32_t client, uint32_t handle, struct holding to)
         return;
     for (int level = 0; level < shim.slices.depth; level++)
         loans_release(LOAD(shim.slices.at[level])->cache, to);
-    STORE(WATCHED(to.fd), true);
+    STORE(WATCHED(to.fd), getpid());
     if (object_read(client, handle, false, &source) && source.card)
         share(by_handle(client, handle), to, source.card, source.bytes,
               source.bytes ? source.bytes : size_of(fd, client, handle));

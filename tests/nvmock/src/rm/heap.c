@@ -65,9 +65,10 @@ NV_STATUS rm_back(struct object *model, uint32_t flags, NvU32 *attr, NvU64 *size
     bool video = model->class == NV01_MEMORY_LOCAL_USER;
     uint32_t page = page_kind(*attr, *size, video);
     uint64_t bytes = roundup(*size, page_bytes(page));
+    uint64_t taken = video ? roundup(bytes, 64 * KIB) : bytes; /* PMA has no smaller piece. */
     if (*size < LARGEST_REQUEST)
         model->memory =
-            memory_new((struct memory){.size = bytes, .video = video, .gpu = model->gpu});
+            memory_new((struct memory){.size = taken, .video = video, .gpu = model->gpu});
     if (video)
         LOG(LOG_LEDGER, "video +%.3f MiB = %.3f%s, asked %#llx, flags %#x attr %#x",
             (double)bytes / MIB, (double)state->video[model->gpu].used / MIB,
