@@ -130,7 +130,7 @@
   old: " && hs_now() < deadline"
   new: ""
   tests: faults/test_shortages.py
-  only: signal_handler
+  only: blocked_in_the_driver
 - name: never bill GPU time
   file: shim/compute/sampler.c
   old: "meter_bill(card, share, now);"

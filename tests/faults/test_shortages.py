@@ -187,3 +187,11 @@ def test_a_signal_handler_may_exit_in_the_middle_of_an_allocation(lab):
         wait_for(lambda control=control, rounds=rounds: control.peek(rounds) > 100)
         worker.process.terminate()
         assert lab.children[-1].wait(PATIENCE) == signal.SIGTERM
+
+
+def test_a_process_exits_while_our_thread_is_blocked_in_the_driver(lab):
+    worker = lab.pod("1g").worker()
+    rule = lab.sim.delay("nvmlDeviceGet*Processes", 600)
+    wait_for(lambda: rule.hits, 1)
+    worker.send("exit", 0)
+    assert lab.children[-1].wait(PATIENCE) == 0

@@ -31,10 +31,10 @@ def test_each_form_is_charged_refused_and_released(inside, form, wrapped):
     client = Client(inside.pod.process(), wrapped=wrapped)
     first = client.allocate(LIMIT * MIB - 4 * MIB, form)
     assert not client.allocate(4 * MIB + 1, form)
-    # Each is given whole pages, of 2 MiB, 64 KiB and 4 KiB.
-    small = [client.allocate(size, form) for size in (2 * MIB, 2 * MIB - 2**17 + 1, 2**16 - 4097)]
-    holds(inside, LIMIT * MIB - 4096)
-    assert not client.allocate(4097, form)
+    # Each is given whole pieces, of 2 MiB or 64 KiB.
+    small = [client.allocate(size, form) for size in (2 * MIB, 2 * MIB - 3 * 2**16 + 1, 4097)]
+    holds(inside, LIMIT * MIB - 2**16)
+    assert not client.allocate(2**16 + 1, form)
     small.append(client.allocate(1, form))
     holds(inside, LIMIT * MIB)
     client.free(first)
