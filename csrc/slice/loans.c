@@ -28,9 +28,9 @@ static size_t loans_used(const struct extension_head *ours)
 }
 
 // NOLINTBEGIN(bugprone-macro-parentheses): the argument is the name that it declares
-#define EACH_LOAN(loan, cache)                                                                     \
-    for (struct loan *loan = first_loan(cache);                                                    \
-         loan < first_loan(cache) + loans_used(&(cache)->ours); loan++)
+#define EACH_LOAN(name, cache)                                                                     \
+    for (struct loan *name = first_loan(cache);                                                    \
+         name < first_loan(cache) + loans_used(&(cache)->ours); name++)
 // NOLINTEND(bugprone-macro-parentheses)
 
 struct orphan {
@@ -80,6 +80,14 @@ static void end(struct cache *cache, struct loan *loan, uint64_t holder)
         recount(cache, card);
 }
 
+/* A descriptor can be closed unseen, which matters once it may be the block's last holder. */
+static void end_if_closed(struct cache *cache, struct loan *loan)
+{
+    uint64_t holder = LOAD(loan->holder);
+    if (holder & DESCRIPTOR && tether_state(&loan->tether) == TETHER_CLOSED)
+        end(cache, loan, holder);
+}
+
 /* The loans of every block whose name has these bits. A name is soon given out again, so `salt`
  * makes it another. It goes round until nothing changes, since a loan may be copied meanwhile. */
 static void orphan(struct cache *cache, uint64_t name, uint64_t mask, uint64_t salt)
@@ -92,9 +100,7 @@ static void orphan(struct cache *cache, uint64_t name, uint64_t mask, uint64_t s
             if (block & ORPHAN || (block ^ name) & mask & ~ORPHAN)
                 continue;
             CAS(loan->block, block, (block ^ salt) | ORPHAN);
-            uint64_t holder = LOAD(loan->holder); /* a descriptor may have been closed unseen */
-            if (holder & DESCRIPTOR && tether_state(&loan->tether) == TETHER_CLOSED)
-                CAS(loan->holder, holder, 0);
+            end_if_closed(cache, loan);
             cards |= 1U << loan->card % HS_CARDS;
             changed = true;
         }
@@ -176,10 +182,16 @@ void loans_release(struct cache *cache, struct holding hold)
     if (LIKELY(!loans_used(&cache->ours)))
         return;
     struct loan *loan = find(cache, hold, &holder);
-    if (loan)
+    if (loan) {
+        uint64_t block = LOAD(loan->block);
         end(cache, loan, holder);
-    else if (hold.fd < 0)
+        EACH_LOAN (other, cache) {
+            if (block & ORPHAN && LOAD(other->block) == block)
+                end_if_closed(cache, other);
+        }
+    } else if (hold.fd < 0) {
         orphan(cache, hold.name, UINT64_MAX, ADD(cache->ours.loan_serial, 1) * 0x9e3779b97f4a7c15);
+    }
 }
 
 void loans_owner_died(struct cache *cache, const uint32_t clients[SLOT_CLIENTS])

@@ -28,6 +28,7 @@ class ExactSlice:
             file.seek(SLOTS)
             slots = SLOT.iter_unpack(file.read(64 * SLOT.size))
         late = {pid for pid, answered in slots if answered != call}
+        late &= {process.pid for process in self.machine.ledger().processes if process.alive}
         return any(process.pid in late and process.uses for process in self.pod.read().processes)
 
     def excess(self):

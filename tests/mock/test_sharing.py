@@ -146,6 +146,15 @@ def test_a_handle_that_outlasts_a_duplicated_descriptor(scene):
     scene.is_released()
 
 
+def test_an_import_that_outlasts_a_duplicated_descriptor(scene):
+    first = scene.only_a_descriptor()
+    imported = sharing.import_handle(scene.owner, first)
+    for descriptor in (first, scene.owner.call("dup", first)):
+        sharing.close(scene.owner, descriptor)
+    scene.owner.cuMemRelease(imported)
+    scene.is_released()
+
+
 def test_memory_that_is_exported_twice(scene):
     handle = sharing.exportable(scene.owner, SIZE)
     descriptors = [sharing.export(scene.owner, handle) for _ in range(2)]
