@@ -40,11 +40,20 @@ def family(site):
     return worker.parent().parent(), worker.parent(), worker
 
 
+def has_ended(process):
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE and process.num_threads() == 1
+    except psutil.NoSuchProcess:
+        return True
+
+
 def kill_together(processes):
     for number in (signal.SIGSTOP, signal.SIGKILL):
         for process in processes:
             with contextlib.suppress(ProcessLookupError):
                 os.kill(process.pid, number)
+    # A dying process drops out of `site.processes()` before the kernel has closed its files.
+    wait_for(lambda: all(map(has_ended, processes)))
 
 
 def test_fifty_submitters_of_which_half_are_killed(site):
