@@ -45,7 +45,8 @@ def hamipy(image, lab):
 
     def run(*arguments, **variables):
         for path in (lab.folder, *lab.folder.rglob("*")):
-            path.chmod(0o777)
+            if not path.is_symlink():  # The pod's note is a link that leads nowhere.
+                path.chmod(0o777)
         if os.geteuid() == 0:
             enter = [
                 shutil.which("chroot", path="/usr/sbin:/usr/bin"),
