@@ -151,7 +151,7 @@ static uint64_t bill_card(const struct card *card, const struct look *look, uint
     if (!look->busy || !state->busy)
         state->busy_since = now;
     state->busy = look->busy;
-    STORE(state->sampled_at, now);
+    STORE(state->sampled_at, max64(now, state->sampled_at)); /* a launch may have billed since */
     state->unsampled_fences = 0;
     return share;
 }

@@ -80,7 +80,7 @@ static bool sibling_may_be_waiting(const struct hold *hold, uint32_t cap, int64_
            debt < (int64_t)(LEEWAY * 100 / cap);
 }
 
-static CUresult query(CUevent event)
+static CUresult query_relaxed(CUevent event)
 {
     RELAX_CAPTURES;
     return CUDA(cuEventQuery, event);
@@ -90,7 +90,10 @@ static bool fence_has_passed(struct hold *hold)
 {
     if (hold->fence) {
         CUresult state;
-        UNLOCKED(hold->lane, false, state = query(hold->fence));
+        if (LOAD(captures))
+            UNLOCKED(hold->lane, false, state = query_relaxed(hold->fence));
+        else /* as a visitor, for which a capture waits before it begins */
+            UNLOCKED(hold->lane, true, state = CUDA(cuEventQuery, hold->fence));
         meter.failed |= state != CUDA_SUCCESS && state != CUDA_ERROR_NOT_READY;
         if (state != CUDA_ERROR_NOT_READY)
             hold->fence = NULL;
@@ -144,12 +147,13 @@ static struct fence_mark mark_now(const struct hold *hold, uint64_t finished)
 static void bill_if_unsampled(const struct hold *hold)
 {
     struct card_meter *state = hold->state;
+    uint64_t now = hs_now(); /* other threads have had the lock since the hold began */
     if (!state->unsampled_fences++)
-        state->unsampled_since = hold->now;
-    if (state->unsampled_fences < 4 || hold->now - state->unsampled_since < STARVED || meter.failed)
+        state->unsampled_since = now;
+    if (state->unsampled_fences < 4 || now - state->unsampled_since < STARVED || meter.failed)
         return;
-    meter_bill(hold->card, min64(hold->now - state->unsampled_since, 4 * STARVED), hold->now);
-    STORE(state->sampled_at, hold->now);
+    meter_bill(hold->card, min64(now - state->unsampled_since, 4 * STARVED), now);
+    STORE(state->sampled_at, now);
     state->unsampled_fences = 0;
 }
 

@@ -37,6 +37,14 @@ def test_every_launch_path_is_billed_and_held(lab, load, path):
     assert running.log.read_text() == ""
 
 
+def test_threads_that_pass_each_other_at_a_fence_are_billed_once(lab, load):
+    pod = lab.pod(cores=80)
+    lab.sim.delay("cuEventRecord", 0.002)
+    running = load(pod, "us=500 threads=8")
+    running.run_for(0.4)
+    assert pod.read().cards[0].busy_seconds < 1.5 * running.truth().busy_ns / 1e9
+
+
 def test_a_per_thread_stream_is_billed(lab, load):
     pod = lab.pod(cores=50)
     running = load(pod, "us=20000 streams=0 form=ptsz")
