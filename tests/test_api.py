@@ -1,11 +1,13 @@
+import contextlib
 import sys
 
 import psutil
 import pytest
 
 from hamipy import CommandError, GpuSlice, HamipyError
-from tests.support import MIB, ROOT, wait_for
+from tests.support import MIB, ROOT
 from tests.support.commands import host
+from tests.support.tools import wait_until_dead
 
 FILL = [sys.executable, ROOT / "examples/fill_memory.py", "--mib"]
 
@@ -44,15 +46,8 @@ def test_text_is_split_and_no_shell_sees_it(small, tmp_path):
 def test_a_timeout_stops_the_commands_children_too(small):
     with pytest.raises(CommandError, match="stopped after") as caught:
         small.run(["sh", "-c", "sleep 100 & echo $!; wait"], timeout=1.5)
-    pid = int(caught.value.result.stdout)
-
-    def runs():
-        try:
-            return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
-        except psutil.NoSuchProcess:
-            return False
-
-    wait_for(runs, False)
+    with contextlib.suppress(psutil.NoSuchProcess):  # it has gone already
+        wait_until_dead(psutil.Process(int(caught.value.result.stdout)))
 
 
 def test_mistakes_are_refused_at_once(lab):

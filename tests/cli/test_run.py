@@ -9,8 +9,9 @@ import sys
 import psutil
 import pytest
 
-from tests.support import ROOT, wait_for
+from tests.support import ROOT
 from tests.support.commands import HAMIPY, hamipy, host
+from tests.support.tools import wait_until_dead
 
 FILL = (sys.executable, ROOT / "examples/fill_memory.py")
 
@@ -125,4 +126,4 @@ def test_killing_it_kills_the_command(lab):
     child = start(lab, "echo $$; exec sleep 100")
     command = psutil.Process(int(child.stdout.readline()))
     child.kill()
-    wait_for(lambda: not command.is_running() or command.status() == psutil.STATUS_ZOMBIE)
+    wait_until_dead(command)

@@ -14,6 +14,7 @@ from hamipy.queues.model import QueueError
 from hamipy.queues.store import Store
 from tests.queues.build import job, vgpu
 from tests.support import ROOT, wait_for
+from tests.support.tools import wait_until_dead
 
 # A child in a session of its own, which neither a process group nor a parent's death reaches.
 STRAY = "setsid sleep 601 & echo up; exec sleep 600"
@@ -40,20 +41,14 @@ def family(site):
     return worker.parent().parent(), worker.parent(), worker
 
 
-def has_ended(process):
-    try:
-        return process.status() == psutil.STATUS_ZOMBIE and process.num_threads() == 1
-    except psutil.NoSuchProcess:
-        return True
-
-
 def kill_together(processes):
     for number in (signal.SIGSTOP, signal.SIGKILL):
         for process in processes:
             with contextlib.suppress(ProcessLookupError):
                 os.kill(process.pid, number)
     # A dying process drops out of `site.processes()` before the kernel has closed its files.
-    wait_for(lambda: all(map(has_ended, processes)))
+    for process in processes:
+        wait_until_dead(process)
 
 
 def test_fifty_submitters_of_which_half_are_killed(site):

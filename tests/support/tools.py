@@ -10,6 +10,7 @@ import tempfile
 import time
 from pathlib import Path
 
+import psutil
 import pytest
 from elftools.elf.elffile import ELFFile
 
@@ -38,6 +39,21 @@ def wait_for(probe, expected=True, seconds=PATIENCE):
     while (seen := probe()) != expected and time.monotonic() < deadline:
         time.sleep(0.005)
     assert seen == expected, f"after {seconds} s it is {seen!r}, not {expected!r}"
+
+
+def wait_until_dead(process):
+    """Until it has given up its memory and its files. It may stay a zombie."""
+
+    def dead():
+        try:
+            # The first thread shows as a zombie while the others still hold them.
+            return not process.is_running() or (
+                process.status() == psutil.STATUS_ZOMBIE and process.num_threads() <= 1
+            )
+        except psutil.NoSuchProcess:
+            return True
+
+    wait_for(dead)
 
 
 @functools.cache

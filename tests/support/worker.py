@@ -18,7 +18,7 @@ from pathlib import Path
 import psutil
 
 from hamipy.paths import sim_dir
-from tests.support.tools import PATIENCE, compile_c, exports, wait_for
+from tests.support.tools import PATIENCE, compile_c, exports, wait_for, wait_until_dead
 
 U64, U32, INT = ctypes.c_uint64, ctypes.c_uint32, ctypes.c_int
 ROUTES = ("link", "dlsym", "resolver", "resolver-v1")
@@ -248,24 +248,14 @@ class Worker:
         except psutil.NoSuchProcess:
             return None
 
-    def _wait_until_dead(self):
-        # The first thread shows as a zombie while the others still hold the process's memory.
-        def dead():
-            try:
-                return self._state() in (None, "zombie") and self.process.num_threads() <= 1
-            except psutil.NoSuchProcess:
-                return True
-
-        wait_for(dead)
-
     def exit(self):
         """End the process normally. Like `kill`, this leaves a zombie until the test ends."""
         self.send("exit", 0)
-        self._wait_until_dead()
+        wait_until_dead(self.process)
 
     def kill(self):
         self.process.kill()
-        self._wait_until_dead()
+        wait_until_dead(self.process)
 
     def stop(self):
         self.process.send_signal(signal.SIGSTOP)
