@@ -85,6 +85,12 @@ dist: $(VENV)/.test
 	release/fetch
 	$(BIN)/python release/dist.py
 
+# examples/kubernetes/base and canary, from the Helm chart.
+.PHONY: manifests
+manifests: $(VENV)/.test
+	.ci/fetch-cluster
+	$(BIN)/python release/manifests.py .downloads/cluster/bin/helm
+
 # The long forms of tests/faults; docs/faults.md.
 .PHONY: soak breaks
 soak: build

@@ -44,7 +44,8 @@ def nvidia_headers() -> list[str]:
 
 
 def compile_flags() -> list[str]:
-    return [*BASE_FLAGS, f"-I{CSRC}", *nvidia_headers()]
+    [version] = re.findall(r'(?m)^version = (".*")$', (ROOT / "pyproject.toml").read_text())
+    return [*BASE_FLAGS, f"-DHAMIPY_VERSION={version}", f"-I{CSRC}", *nvidia_headers()]
 
 
 class Toolchain:

@@ -26,6 +26,14 @@ from tests.coordinator.running import Daemon, get
 
 MIB = 1 << 20
 SCRAPE_EVERY = 15
+EVERY_OPTION = [
+    "--legacy-metrics",
+    "--lend",
+    "--grace=10%",
+    "--mode=memory=audit",
+    "--pod-modes",
+    "--prune=7d",
+]
 # Nothing listens there, so the client is loaded and its memory counts.
 KUBECONFIG = """
 current-context: none
@@ -94,9 +102,9 @@ def steering(*options: str) -> Figure:
 
 def figures() -> Iterator[Figure]:
     yield from scraping()
-    yield from scraping("--legacy-metrics", "--lend", "--grace=10%")
+    yield from scraping(*EVERY_OPTION)
     yield steering()
-    yield steering("--lend", "--grace=10%")
+    yield steering(*EVERY_OPTION)
 
 
 if __name__ == "__main__":

@@ -49,6 +49,9 @@ class CardInfo(NamedTuple):
     memory_utilization: int | None = None
     instances: tuple[tuple[Any, ...], ...] = ()
     """Those of a card in MIG mode; see `split_instances`."""
+    milliwatts: int | None = None
+    ecc_errors: tuple[int | None, int | None] = (None, None)
+    """Corrected and uncorrected, over the card's life."""
 
     @property
     def simulated(self) -> bool:
@@ -101,6 +104,11 @@ class _Nvml:
         words = (c_uint * 2)()
         return None if self.call(name, *arguments, words) else int(words[word])
 
+    def ecc_errors(self, device: c_void_p, kind: int) -> int | None:
+        total = c_ulonglong()
+        failed = self.call("nvmlDeviceGetTotalEccErrors", device, kind, 1, byref(total))
+        return None if failed else total.value
+
     def text(self, name: str, *arguments: Any) -> str:
         buffer = ctypes.create_string_buffer(96)
         failed = self.call(name, *arguments, buffer, len(buffer))
@@ -152,6 +160,8 @@ class _Nvml:
             processes=self.processes(device),
             memory_utilization=self.number("nvmlDeviceGetUtilizationRates", device, word=1),
             instances=self.instances(device),
+            milliwatts=self.number("nvmlDeviceGetPowerUsage", device),
+            ecc_errors=(self.ecc_errors(device, 0), self.ecc_errors(device, 1)),
         )
 
 

@@ -24,6 +24,8 @@ enum hs_memory_path { HS_MEMORY_AUTO, HS_MEMORY_KERNEL, HS_MEMORY_API };
 enum hs_cause { HS_SLICE_FULL, HS_CARD_FULL, HS_CARD_DENIED };
 enum hs_format { HS_FORMAT_HAMIPY, HS_FORMAT_1_2, HS_FORMAT_1_1, HS_FORMAT_SHIFTED, HS_FORMAT_0 };
 enum hs_origin { HS_FROM_VARIABLE, HS_FROM_KAI, HS_FROM_SEARCH, HS_FROM_DEFAULT };
+enum hs_limit { HS_MEMORY, HS_CORES, HS_LIMITS };
+enum hs_mode { HS_MODE_UNSET, HS_ENFORCE, HS_AUDIT, HS_OFF };
 enum hs_lease { HS_LEASE_CORES, HS_LEASE_GRACE, HS_LEASE_FEEDBACK };
 enum hs_feedback {
     HS_FEEDBACK_SET = 1,
@@ -50,6 +52,12 @@ struct hs_stated {
     bool operators; /* it comes from the operator file */
 };
 
+/* What the node's operator has set for a slice. Stored in the cache file as it stands here. */
+struct hs_orders {
+    uint32_t modes[HS_LIMITS];
+    uint32_t grace_mib, grace_ppm; /* the two add up */
+};
+
 struct hs_config {
     char cache[HS_PATH];
     enum hs_origin origin;
@@ -66,13 +74,15 @@ struct hs_config {
     int kernel_interval;
     int log_level;
     enum hs_memory_path memory_path;
-    bool refuse_graphics; /* or else Vulkan, OpenGL and video memory is only charged */
+    bool refuse_graphics;    /* or else Vulkan, OpenGL and video memory is only charged */
+    struct hs_orders orders; /* all zeros if the node has none for this slice */
 };
 
 /* A slice and those that it was started in, innermost first. */
 struct hs_chain {
     int depth;
     struct hs_config level[HS_DEPTH];
+    struct hs_orders orders; /* the outermost's, which are known even if a limit is unreadable */
 };
 
 /* `root` prefixes the fixed paths (operator file, pid 1, cache folders); "" for the real ones. */
@@ -80,6 +90,8 @@ int hs_config_load(char **environment, const char *root, struct hs_chain *chain,
                    struct hs_error *error);
 /* False for a process that nothing places in a slice: no limit, and the default cache file. */
 bool hs_config_names_slice(const struct hs_config *config);
+/* Whether a device plugin, or `hamipy docker-args`, has mounted the library in this container. */
+bool hs_is_injected(const char *root);
 /* Which entry of `memory` and `cores` is for the card with this UUID and NVML index, or -1 if the
  * slice was not given that card. */
 int hs_config_position(const struct hs_config *config, const char *uuid, int number);
@@ -115,12 +127,15 @@ struct hs_failure {
 struct hs_card_view {
     char uuid[HS_UUID];
     uint64_t limit, limit_ceiling, grace;
+    uint64_t limit_stated; /* before any resize */
     uint64_t used, peak, wanted, refusals, queries;
-    uint64_t busy_ns, throttled_ns;
+    uint64_t refused_at; /* the wall clock at the latest refusal that is kept */
+    uint64_t waived, waived_ns;
+    uint64_t busy_ns, throttled_ns, active_ns;
     uint64_t active_at, throttled_at; /* CLOCK_MONOTONIC */
     uint64_t busy_page; /* names the page through which it acts on a rank; 0 if it cannot */
     uint64_t by_kind[HS_KINDS];
-    uint32_t cores, cores_ceiling, cores_lent, utilization;
+    uint32_t cores, cores_ceiling, cores_stated, cores_lent, utilization;
     bool denied, estimated;
 };
 
@@ -138,6 +153,7 @@ struct hs_process_view {
     char name[HS_NAME];
     enum hs_policy policy;
     bool meter_failed;
+    bool started_off; /* so it is not counted, and no later mode reaches it */
     enum hs_memory_path memory_path;
     struct hs_use_view on[HS_CARDS];
 };
@@ -148,6 +164,10 @@ struct hs_snapshot {
     int32_t priority, recent_kernel, utilization_switch;
     uint32_t feedback; /* the coordinator's lease, or 0 */
     uint64_t last_kernel_time;
+    struct hs_orders orders;
+    enum hs_mode modes[HS_LIMITS], chosen[HS_LIMITS]; /* in force, and from hs_choose_mode */
+    char library[HS_NAME];                            /* its version, once a process has joined */
+    struct hs_failure waived; /* what `enforce` would have refused at the highest use, if any */
     int card_count, failure_count, process_count;
     struct hs_card_view cards[HS_CARDS];
     struct hs_failure failures[HS_FAILURES]; /* oldest first */
@@ -162,6 +182,12 @@ int hs_read_head(int fd, struct hs_snapshot *snapshot, struct hs_error *error);
 
 /* Either limit may be HS_UNSTATED, to leave it as it is. */
 int hs_resize(int fd, int card, int64_t memory, int64_t cores, struct hs_error *error);
+/* The slice's own mode, which outranks the node's orders unless it is HS_MODE_UNSET. */
+int hs_choose_mode(int fd, enum hs_limit limit, enum hs_mode mode, struct hs_error *error);
+int hs_give_orders(int fd, const struct hs_orders *orders, struct hs_error *error);
+/* Give back the disk blocks of a finished pod's slots. False if a process lives in the slice. One
+ * that tries to join meanwhile is refused. */
+bool hs_trim(int fd);
 /* `value` is a percentage, MiB of grace, or hs_feedback bits; 0 ends the lease. */
 int hs_lease(int fd, enum hs_lease what, int card, uint32_t value, uint32_t duration_ms,
              struct hs_error *error);

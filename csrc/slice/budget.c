@@ -62,6 +62,23 @@ void budget_bill(struct card_state *card, uint32_t cap, uint64_t busy, uint64_t 
         move(card, cap, (int64_t)(busy - paid), excess(now, busy - paid), now);
 }
 
+/* Under the cap the program would have been later by the debt, and so would owe nothing now. */
+void budget_audit(struct card_state *card, uint32_t cap, uint64_t busy, uint64_t now)
+{
+    move(card, cap, (int64_t)busy, excess(now, busy), now);
+    uint64_t turn = LOAD(card->resume_at);
+    while (turn > now && !CAS(card->resume_at, turn, now)) {
+    }
+    ADD(card->waived_ns, excess(turn, now));
+}
+
+void budget_note_work(struct card_state *card, uint64_t now)
+{
+    uint64_t pause = now - SWAP(card->active_at, now);
+    if (pause + SECOND < 2 * SECOND) /* another process may have read the clock after we did */
+        ADD(card->active_ns, pause);
+}
+
 void budget_note_wait(struct card_state *card, uint64_t since, uint64_t now)
 {
     uint64_t counted = SWAP(card->throttled_at, now);

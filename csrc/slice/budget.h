@@ -17,7 +17,7 @@
 
 /* ---- budget.c */
 
-/* The cap in force, by the policy, the monitor's switch and the coordinator's leases. */
+/* The cap under `enforce`, by the policy, the monitor's switch and the coordinator's leases. */
 uint32_t budget_cap(const struct cache *cache, int card, enum hs_policy policy, uint64_t now);
 /* A higher priority has paused the slice. */
 bool budget_blocked(const struct cache *cache, uint64_t now);
@@ -27,6 +27,10 @@ void budget_heartbeat(struct cache *cache, uint64_t wall, int interval);
 uint64_t budget_buy(struct card_state *card, uint32_t cap, int64_t amount, uint64_t now);
 /* For GPU time that has been used, of which a part was `paid` ahead. */
 void budget_bill(struct card_state *card, uint32_t cap, uint64_t busy, uint64_t paid, uint64_t now);
+/* For GPU time that the cap did not hold: add up the delay that it would have caused. */
+void budget_audit(struct card_state *card, uint32_t cap, uint64_t busy, uint64_t now);
+/* The slice has work on the card, or waits to launch some. */
+void budget_note_work(struct card_state *card, uint64_t now);
 /* Count the time from `since` to `now` as throttled, once however many threads wait. */
 void budget_note_wait(struct card_state *card, uint64_t since, uint64_t now);
 

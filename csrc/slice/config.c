@@ -81,9 +81,7 @@ static int resolve_devices(struct text list, struct hs_config *config)
 {
     int count = 0;
     while (list.at && list.at < list.end) {
-        const char *comma = memchr(list.at, ',', text_length(list));
-        struct text entry = text_trim((struct text){list.at, comma ? comma : list.end});
-        list.at = comma ? comma + 1 : list.end;
+        struct text entry = text_trim(text_next(&list, ','));
         const char *equals = memchr(entry.at, '=', text_length(entry));
         entry.at = equals ? equals + 1 : entry.at;
         struct text rest = entry;
@@ -313,7 +311,7 @@ static int resolve_pod(const struct ranking *ranking, const char *root, struct h
     if (resolve(ranking, root, config, error) || resolve_accounting(ranking, config, error) ||
         resolve_grant(ranking, config, error))
         return -1;
-    if (hs_config_names_slice(config) || is_informed(ranking) || !pod_is_injected(root))
+    if (hs_config_names_slice(config) || is_informed(ranking) || !hs_is_injected(root))
         return 0;
     return hs_fail(
         error, "this process has lost its container's CUDA_DEVICE_* variables, and cannot learn "
@@ -358,14 +356,10 @@ int hs_config_position(const struct hs_config *config, const char *uuid, int num
 
 /* `hamipy run` raises HAMIPY_DEPTH, and saves the variables that it replaces under the prefix
  * HAMIPY_OUTER<n>_. Level 0 is the container: it alone has an operator file and a pid 1. */
-int hs_config_load(char **environment, const char *root, struct hs_chain *chain,
-                   struct hs_error *error)
+static int resolve_chain(char **environment, const char *root, struct hs_chain *chain,
+                         struct hs_error *error)
 {
     struct source own;
-    char *none[] = {NULL};
-    /* The caller of a setuid program must not choose the files that it makes. */
-    if (getauxval(AT_EUID) != getauxval(AT_UID) || getauxval(AT_EGID) != getauxval(AT_GID))
-        environment = none;
     source_from_environment(&own, environment, "");
     int depth = lookup_number(&(struct ranking){{&own}}, VAR_DEPTH, 0);
     struct text path = own.values[VAR_MEMORY_PATH];
@@ -396,4 +390,19 @@ int hs_config_load(char **environment, const char *root, struct hs_chain *chain,
         chain->depth += counts;
     }
     return 0;
+}
+
+int hs_config_load(char **environment, const char *root, struct hs_chain *chain,
+                   struct hs_error *error)
+{
+    char *none[] = {NULL};
+    /* The caller of a setuid program must not choose the files that it makes. */
+    if (getauxval(AT_EUID) != getauxval(AT_UID) || getauxval(AT_EGID) != getauxval(AT_GID))
+        environment = none;
+    int result = resolve_chain(environment, root, chain, error);
+    struct hs_config *outermost = result == 0 ? &chain->level[chain->depth - 1] : NULL;
+    chain->orders = orders_find(environment, root, outermost ? outermost->cache : "");
+    if (outermost)
+        outermost->orders = chain->orders;
+    return result;
 }

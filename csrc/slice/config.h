@@ -1,5 +1,5 @@
 /* Reading a process's settings: their grammar (parse.c), the places that they come from
- * (source.c, pod.c), and which place wins (config.c). */
+ * (source.c, pod.c, orders.c), and which place wins (config.c). */
 #pragma once
 #include <string.h>
 
@@ -24,6 +24,8 @@ static inline size_t text_length(struct text text)
 struct text text_trim(struct text text);
 /* Step over `word`, which is given in lower case, if the text begins with it in either case. */
 bool text_take(struct text *text, const char *word);
+/* Take all up to the next separator, and step over that. */
+struct text text_next(struct text *text, char separator);
 bool text_take_number(struct text *text, int64_t *number);
 int parse_size(const char *name, struct text text, int64_t *bytes, struct hs_error *error);
 int parse_cores(const char *name, struct text text, int64_t *percent, struct hs_error *error);
@@ -58,6 +60,10 @@ struct source {
 #define OPERATOR_FILE_MAX 65536
 
 void variable_name(int variable, char *name, size_t size);
+/* Read a file into the source's storage. Both give 0 or an errno. */
+int source_read(struct source *source, int fd, size_t most, struct text *content);
+int source_load(struct source *source, const char *root, const char *file, size_t most,
+                struct text *content);
 /* Take the variables whose names begin with `prefix`, which is dropped. */
 void source_from_environment(struct source *source, char **environment, const char *prefix);
 /* Pid 1's environment and /overrideEnv are best effort: what cannot be read sets nothing. */
@@ -75,5 +81,6 @@ bool file_mentions(const char *root, const char *file, const char *one, const ch
  * already or this process cannot speak for a container. It never fails, and keeps errno. */
 void pod_publish(char **environment);
 void source_from_note(struct source *source, const char *root);
-/* Whether a device plugin, or `hamipy docker-args`, has mounted the library in this container. */
-bool pod_is_injected(const char *root);
+
+/* The node's orders for this container or, outside one, for the slice of this cache file. */
+struct hs_orders orders_find(char **environment, const char *root, const char *cache);

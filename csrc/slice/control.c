@@ -68,6 +68,19 @@ int hs_resize(int fd, int card, int64_t memory, int64_t cores, struct hs_error *
     return 0;
 }
 
+int hs_choose_mode(int fd, enum hs_limit limit, enum hs_mode mode, struct hs_error *error)
+{
+    const uint32_t word = mode;
+    size_t offset = offsetof(struct cache, ours.chosen) + (limit == HS_CORES) * sizeof word;
+    return check_ours(fd, 0, error) ? -1 : put(fd, &word, sizeof word, offset, error);
+}
+
+int hs_give_orders(int fd, const struct hs_orders *orders, struct hs_error *error)
+{
+    size_t offset = offsetof(struct cache, ours.orders);
+    return check_ours(fd, 0, error) ? -1 : put(fd, orders, sizeof *orders, offset, error);
+}
+
 int hs_lease(int fd, enum hs_lease what, int card, uint32_t value, uint32_t duration_ms,
              struct hs_error *error)
 {

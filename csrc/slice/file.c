@@ -40,6 +40,29 @@ static int open_or_create(const char *path)
     }
 }
 
+void slice_take_orders(struct slice *slice, const struct hs_orders *orders)
+{
+    struct hs_orders *kept = &slice->cache->ours.orders;
+    for (int limit = 0; limit < HS_LIMITS; limit++)
+        STORE(kept->modes[limit], LOAD(orders->modes[limit]));
+    STORE(kept->grace_mib, LOAD(orders->grace_mib));
+    STORE(kept->grace_ppm, LOAD(orders->grace_ppm));
+}
+
+bool slice_would_be_off(const struct hs_config *config)
+{
+    struct extension_head ours;
+    int fd = open(config->cache, O_RDONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY);
+    if (!hs_read_at(fd, &ours, offsetof(struct extension_head, cards), EXTENSION_OFFSET) ||
+        ours.magic != EXTENSION_STAMP)
+        memset(&ours, 0, offsetof(struct extension_head, cards));
+    if (fd >= 0)
+        close(fd);
+    if (config->orders.modes[HS_MEMORY])
+        ours.orders = config->orders;
+    return is_off(&ours);
+}
+
 static int map_file(struct slice *slice, struct hs_error *error)
 {
     const char *path = slice->config.cache;
@@ -58,8 +81,11 @@ static int map_file(struct slice *slice, struct hs_error *error)
         return hs_fail(error, "cannot map the cache file %s (%s): " CACHE_MEND, path,
                        strerror(errno));
     slice->cache = mapping;
-    if (LOAD(slice->cache->ours.loans_used) && loans_make_room(slice->fd) != 0)
-        STORE(slice->cache->ours.loans_used, 0); /* the file was cut, so they are gone */
+    struct extension_head *ours = &slice->cache->ours;
+    if (LOAD(ours->loans_used) && blocks_for_loans(slice->fd, LOAD(ours->loans_used)) != 0)
+        STORE(ours->loans_used, 0); /* the file was cut, so they are gone */
+    if (slice->config.orders.modes[HS_MEMORY])
+        slice_take_orders(slice, &slice->config.orders);
     setup_header(slice->cache);
     return 0;
 }

@@ -75,7 +75,8 @@ struct card_state {
     uint64_t smallest_context;
     uint64_t orphans;       /* see loans.c */
     uint64_t driver_memory; /* the least that the kernel driver itself has taken for a context */
-    uint64_t spare_memory[2];
+    uint64_t waived;        /* requests that `enforce` would have refused */
+    uint64_t spare_memory;
 
     uint64_t resume_at; /* see budget.c */
     struct term cores;
@@ -84,7 +85,9 @@ struct card_state {
     uint64_t kernel;        /* the length of a recent one, for a process that has yet to run any */
     uint64_t page, page_at; /* the busy page in use, and active_at as of then; see view_card */
     uint64_t moved_at;      /* when work was last seen to begin or to end */
-    uint64_t spare_compute[3];
+    uint64_t waived_ns;     /* the delay that `enforce` would have added */
+    uint64_t active_ns;     /* the time in which it has had work, but for pauses of over a second */
+    uint64_t spare_compute;
 };
 
 struct slot_card {
@@ -99,6 +102,9 @@ struct slot_card {
 #define SLOT_CLIENTS 4
 
 enum slot_state { SLOT_FREE, SLOT_JOINING, SLOT_JOINED, SLOT_LEAVING };
+
+/* In a slot's `memory_path`, for a process that began in the mode `off`. */
+#define STARTED_OFF (HS_MEMORY_API + 1)
 
 struct slot {
     uint32_t state;
@@ -122,10 +128,18 @@ struct extension_head {
     uint32_t room_wanted; /* a futex: raised to ask the other processes to trim their caches */
     uint32_t policy;
     uint32_t priority; /* plus 1; HAMi's field can hold only 0 or 1 */
-    uint32_t spare[15];
+    struct hs_orders orders;
+    uint32_t chosen[HS_LIMITS]; /* modes from `hamipy set` or `hamipy run` */
+    uint32_t spare[9];
     uint64_t loans_used, loan_serial;
     struct card_state cards[HS_CARDS];
     struct hs_failure failures[HS_FAILURES];
+};
+
+/* For readers alone. They lie just before the stamp, where release 0.1.0 keeps nothing. */
+struct notes {
+    char library[HS_NAME];
+    struct hs_failure waived;
 };
 
 struct cache {
@@ -133,7 +147,8 @@ struct cache {
     struct hami_slot mirrors[HS_SLOTS];
     struct hami_tail tail;
     char kept_by_us; /* the last byte of HAMi-core's file, which it zeroes when it attaches */
-    char gap[EXTENSION_OFFSET - HAMI_FILE_SIZE];
+    char gap[EXTENSION_OFFSET - HAMI_FILE_SIZE - sizeof(struct notes)];
+    struct notes notes;
     struct extension_head ours;
     struct slot slots[HS_SLOTS];
 };
@@ -144,7 +159,7 @@ struct tether {
     char path[80]; /* empty if the file cannot be followed */
 };
 
-/* See loans.c. The loans follow struct cache, and the file grows to hold them at the first one. */
+/* See loans.c. The loans follow struct cache, and the file grows to hold them. */
 struct loan {
     uint64_t holder, block, name;
     uint32_t units, card;
@@ -165,6 +180,19 @@ static inline size_t slot_offset(int slot)
 static inline int slots_used(const struct extension_head *ours)
 {
     return (int)min64(LOAD(ours->slots_used), HS_SLOTS);
+}
+
+/* The mode in force. Damage counts as `enforce`. */
+static inline enum hs_mode mode_of(const struct extension_head *ours, enum hs_limit limit)
+{
+    uint32_t chosen = LOAD(ours->chosen[limit]);
+    uint32_t mode = chosen ? chosen : LOAD(ours->orders.modes[limit]);
+    return mode == HS_AUDIT || mode == HS_OFF ? (enum hs_mode)mode : HS_ENFORCE;
+}
+
+static inline bool is_off(const struct extension_head *ours)
+{
+    return mode_of(ours, HS_MEMORY) == HS_OFF && mode_of(ours, HS_CORES) == HS_OFF;
 }
 
 static inline uint64_t held_bytes(const struct slot_card *use)

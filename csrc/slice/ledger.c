@@ -44,21 +44,53 @@ static uint64_t settled_word(struct cache *cache, int card)
     return word;
 }
 
-uint64_t ledger_limit(const struct card_state *card)
+uint64_t ledger_grace(const struct extension_head *ours, int card)
 {
-    uint64_t limit = term_value(&card->memory);
-    uint64_t lease = LOAD(card->grace_lease);
-    return limit && lease ? limit + lease_value(lease, hs_now()) * MIB : limit;
+    uint64_t limit = term_value(&ours->cards[card].memory);
+    uint64_t lease = LOAD(ours->cards[card].grace_lease);
+    uint64_t share = min64(limit >> UNIT_SHIFT, UINT32_MAX) * LOAD(ours->orders.grace_ppm);
+    uint64_t whole = UINT64_C(1000000) * (MIB >> UNIT_SHIFT);
+    uint64_t ordered = LOAD(ours->orders.grace_mib) + share / whole + (share % whole != 0);
+    return limit ? max64(ordered, lease ? lease_value(lease, hs_now()) : 0) * MIB : 0;
 }
 
-static inline bool fits(const struct card_state *card, uint64_t units)
+uint64_t ledger_limit(const struct extension_head *ours, int card)
 {
-    uint64_t limit = term_value(&card->memory);
-    units += (uint32_t)LOAD(card->orphans);
-    if (UNLIKELY(LOAD(card->denied) || units > UINT32_MAX))
+    return term_value(&ours->cards[card].memory) + ledger_grace(ours, card);
+}
+
+/* HAMi-core counted contexts, allocations and pools, and checked only the last two. */
+uint64_t ledger_exempt(const struct cache *cache, int card)
+{
+    uint64_t bytes = 0;
+    for (int i = 0; mode_of(&cache->ours, HS_MEMORY) == HS_AUDIT && i < slots_used(&cache->ours);
+         i++) {
+        const struct slot_card *use = &cache->slots[i].on[card];
+        uint64_t units = LOAD(use->by_kind[HS_GRAPHS]);
+        units += LOAD(use->by_kind[HS_UNANNOUNCED]);
+        bytes += min64(units << UNIT_SHIFT, held_bytes(use));
+    }
+    return bytes;
+}
+
+static bool may_pass(const struct cache *cache, int card, enum hs_kind kind, uint64_t bytes)
+{
+    enum hs_mode mode = mode_of(&cache->ours, HS_MEMORY);
+    if (LOAD(cache->ours.cards[card].denied))
+        return mode != HS_ENFORCE;
+    return mode == HS_OFF || (mode == HS_AUDIT && kind != HS_ALLOCATIONS && kind != HS_POOLS) ||
+           bytes <= ledger_limit(&cache->ours, card) + ledger_exempt(cache, card);
+}
+
+static inline bool fits(const struct cache *cache, int card, enum hs_kind kind, uint64_t units)
+{
+    const struct card_state *state = &cache->ours.cards[card];
+    uint64_t limit = term_value(&state->memory);
+    units += (uint32_t)LOAD(state->orphans);
+    if (UNLIKELY(units > UINT32_MAX))
         return false;
-    return LIKELY(!limit || units << UNIT_SHIFT <= limit) ||
-           units << UNIT_SHIFT <= ledger_limit(card);
+    return LIKELY(!LOAD(state->denied) && (!limit || units << UNIT_SHIFT <= limit)) ||
+           may_pass(cache, card, kind, units << UNIT_SHIFT);
 }
 
 /* Keep the copy that HAMi's monitors read. */
@@ -97,7 +129,7 @@ static ALWAYS_INLINE bool update(struct slice *slice, int card, enum hs_kind kin
         /* An update of our own is finished already; a predecessor's was when we took the slot. */
         if ((word & NAME_MASK) != name)
             word = settled_word(cache, card);
-        if (checked && UNLIKELY(!fits(state, (uint32_t)word + more)))
+        if (checked && UNLIKELY(!fits(cache, card, kind, (uint32_t)word + more)))
             return false;
         more = checked ? more : min64(more, UINT32_MAX - (uint32_t)word);
         total = excess((uint32_t)word + more, less);

@@ -2,10 +2,7 @@
  * the block, by a duplicate, an import or an exported descriptor, is a loan. When the owner frees
  * the block or dies, its loans become orphans, and the slice as a whole pays until the last one
  * ends. The orphans' total is counted anew after each change, so no kill leaves it half updated. */
-#include <errno.h>
-#include <fcntl.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 #include "slice/slice.h"
 
@@ -122,24 +119,22 @@ static struct loan *find(struct cache *cache, struct holding hold, uint64_t *hol
     return NULL;
 }
 
-int loans_make_room(int fd)
+static bool add_loan(struct slice *slice, size_t count)
 {
-    struct stat status;
-    if (hs_fstat(fd, &status) != 0 || (size_t)status.st_size >= MAPPED_SIZE)
-        return fd < 0 ? -1 : 0;
-    int result = fallocate(fd, 0, 0, MAPPED_SIZE);
-    return result != 0 && errno == EOPNOTSUPP ? ftruncate(fd, MAPPED_SIZE) : result;
+    pthread_mutex_lock(&slice->guard);
+    bool given = blocks_for_loans(slice_descriptor(slice), count) == 0;
+    pthread_mutex_unlock(&slice->guard);
+    if (given)
+        raise_to(&slice->cache->ours.loans_used, count);
+    return given;
 }
 
 static struct loan *claim(struct slice *slice, uint64_t holder)
 {
     struct cache *cache = slice->cache;
-    pthread_mutex_lock(&slice->guard);
-    bool exists = loans_used(&cache->ours) || loans_make_room(slice_descriptor(slice)) == 0;
-    pthread_mutex_unlock(&slice->guard);
-    for (size_t i = 0; exists && i < MOST_LOANS; i++) {
+    for (size_t i = 0; i < MOST_LOANS && (i < loans_used(&cache->ours) || add_loan(slice, i + 1));
+         i++) {
         uint64_t none = 0;
-        raise_to(&cache->ours.loans_used, i + 1);
         if (!LOAD(first_loan(cache)[i].holder) && CAS(first_loan(cache)[i].holder, none, holder))
             return &first_loan(cache)[i];
     }

@@ -5,7 +5,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "slice/slice.h"
+#include "slice/setup.h"
 
 static void zero_words(void *start, size_t size)
 {
@@ -77,7 +77,10 @@ static void sweep(struct slice *slice, bool thorough)
     struct cache *cache = slice->cache;
     pthread_mutex_lock(&slice->guard);
     int fd = slice_descriptor(slice);
-    for (int i = 0; fd >= 0 && i < (thorough ? HS_SLOTS : slots_used(&cache->ours)); i++)
+    int count = fd >= 0 && thorough ? blocks_slots_written(fd) : 0;
+    if (count <= slots_used(&cache->ours) || blocks_for_slots(fd, count) != 0)
+        count = slots_used(&cache->ours);
+    for (int i = 0; fd >= 0 && i < count; i++)
         if (LOAD(cache->slots[i].state) != SLOT_FREE || (thorough && has_remains(cache, i)))
             reap_if_dead(slice, fd, i);
     pthread_mutex_unlock(&slice->guard);
@@ -129,7 +132,8 @@ static int lock_free_slot(struct slice *slice, int fd)
 {
     for (int pass = 0; pass < 2; pass++) {
         for (int i = 0; i < HS_SLOTS; i++) {
-            if (pass == 0 && LOAD(slice->cache->slots[i].state) != SLOT_FREE)
+            if (pass == 0 && i < slots_used(&slice->cache->ours) &&
+                LOAD(slice->cache->slots[i].state) != SLOT_FREE)
                 continue;
             int failure = lock_take(fd, slot_offset(i), &slice->posix_locks);
             if (failure != EAGAIN)
@@ -192,8 +196,12 @@ int slice_claim_slot(struct slice *slice, struct hs_error *error)
     sweep(slice, !slice_has_members(slice));
     pthread_mutex_lock(&slice->guard);
     int index = take_slot(slice);
-    slice->slot = index < 0 ? NO_SLOT : index;
+    bool lacks_blocks = index >= slots_used(&slice->cache->ours) &&
+                        setup_blocks(slice, slice_descriptor(slice), index + 1, error);
+    slice->slot = index < 0 || lacks_blocks ? NO_SLOT : index;
     pthread_mutex_unlock(&slice->guard);
+    if (lacks_blocks)
+        return -1;
     if (index == -EAGAIN)
         return hs_fail(error,
                        "the slice of %s already has its %d processes: end some, or use fewer",

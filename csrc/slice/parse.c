@@ -44,6 +44,14 @@ bool text_take(struct text *text, const char *word)
     return true;
 }
 
+struct text text_next(struct text *text, char separator)
+{
+    const char *end = memchr(text->at, separator, text_length(*text));
+    struct text entry = {text->at, end ? end : text->end};
+    text->at = end ? end + 1 : text->end;
+    return entry;
+}
+
 bool text_take_number(struct text *text, int64_t *number)
 {
     const char *start = text->at;

@@ -55,7 +55,7 @@ static bool find_note(const char *root, const char *name, char *path, uid_t *own
     return false;
 }
 
-bool pod_is_injected(const char *root)
+bool hs_is_injected(const char *root)
 {
     return file_mentions(root, PRELOAD_FILE, "/vgpu/libvgpu.so", "/opt/hamipy/libhamipy.so") &&
            file_mentions(root, "/proc/self/mountinfo", " " PRELOAD_FILE " ", " /usr/local/vgpu ");
@@ -66,7 +66,7 @@ static bool is_trusted(const char *root, uid_t owner)
 {
     struct stat init;
     return owner == 0 || (examine(root, "/proc/1", 0, &init) && owner == init.st_uid) ||
-           pod_is_injected(root);
+           hs_is_injected(root);
 }
 
 void source_from_note(struct source *source, const char *root)
@@ -113,7 +113,7 @@ static void publish(char **environment)
     char text[NOTE_MAX];
     uid_t owner;
     if (!name_note("", name, sizeof name) || find_note("", name, path, &owner) ||
-        !((is_init && has_slice) || pod_is_injected("")) || !write_out(&own, text))
+        !((is_init && has_slice) || hs_is_injected("")) || !write_out(&own, text))
         return;
     for (size_t i = 0; i < COUNT(folders); i++) {
         snprintf(path, sizeof path, "%s/%s", folders[i], name);

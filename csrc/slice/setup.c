@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #define CHUNK 65536
+#define PAGE 4096
 #define REBUILD_WAIT (2 * SECOND)
 
 static uint64_t read_stamp(int fd)
@@ -39,23 +40,20 @@ static bool is_blank(int fd, const char *zeros, char *buffer)
     return got == 0;
 }
 
-/* A store into a hole of a full disk would be a SIGBUS, so the blocks are taken now. */
+int setup_blocks(const struct slice *slice, int fd, int slots, struct hs_error *error)
+{
+    if (blocks_for_slots(fd, slots) == 0)
+        return 0;
+    return hs_fail(error,
+                   "cannot give the cache file %s its disk blocks (%s): free some space, or %s",
+                   slice->config.cache, strerror(errno), CACHE_MEND);
+}
+
 static int give_blocks(const struct slice *slice, struct hs_error *error)
 {
-    struct stat status;
-    if (hs_fstat(slice->fd, &status) == 0 && (size_t)status.st_size >= sizeof(struct cache) &&
-        (size_t)status.st_blocks * 512 >= sizeof(struct cache))
-        return 0;
-    /* Not posix_fallocate: its emulation writes zeros under processes that are already running. */
-    int result = fallocate(slice->fd, 0, 0, sizeof(struct cache));
-    if (result != 0 && errno == EOPNOTSUPP)
-        result = (size_t)status.st_size >= sizeof(struct cache)
-                     ? 0
-                     : ftruncate(slice->fd, sizeof(struct cache));
-    if (result == 0)
-        return 0;
-    return hs_fail(error, "cannot give the cache file %s its 3.1 MiB (%s): free some space, or %s",
-                   slice->config.cache, strerror(errno), CACHE_MEND);
+    uint64_t used = 0;
+    hs_read_at(slice->fd, &used, sizeof used, offsetof(struct cache, ours.slots_used));
+    return setup_blocks(slice, slice->fd, (int)min64(used, HS_SLOTS), error);
 }
 
 static int write_at(const struct slice *slice, const void *data, size_t size, size_t offset,
@@ -77,14 +75,16 @@ static int write_stamp(const struct slice *slice, struct hs_error *error)
  * one, and join it while the rest is still being wiped. */
 static int wipe(const struct slice *slice, const char *zeros, struct hs_error *error)
 {
-    _Static_assert(EXTENSION_OFFSET % CHUNK == 0, "the stamp begins a chunk");
+    _Static_assert(EXTENSION_OFFSET % PAGE == 0, "the stamp begins a page");
     const uint64_t unfinished = EXTENSION_MAGIC; /* version 0 */
+    char page[PAGE];
     if (write_at(slice, &unfinished, sizeof unfinished, EXTENSION_OFFSET, error))
         return -1;
-    for (size_t at = 0; at < sizeof(struct cache); at += CHUNK) {
-        size_t kept = at == EXTENSION_OFFSET ? sizeof unfinished : 0;
-        if (write_at(slice, zeros, min64(CHUNK, sizeof(struct cache) - at) - kept, at + kept,
-                     error))
+    for (size_t at = 0; at < sizeof(struct cache); at += PAGE) {
+        size_t start = at == EXTENSION_OFFSET ? at + sizeof unfinished : at;
+        size_t size = min64(at + PAGE, sizeof(struct cache)) - start;
+        bool blank = hs_read_at(slice->fd, page, size, start) && memcmp(page, zeros, size) == 0;
+        if (!blank && write_at(slice, zeros, size, start, error)) /* a hole stays one */
             return -1;
     }
     return 0;

@@ -36,6 +36,18 @@ int slice_reopen(const struct slice *slice);
 int slice_descriptor(struct slice *slice);
 /* Whether the path no longer leads to the mapped file. */
 bool slice_orphaned(const struct slice *slice);
+void slice_take_orders(struct slice *slice, const struct hs_orders *orders);
+/* Whether a process that joined now would find the slice wholly `off`. It makes no file. */
+bool slice_would_be_off(const struct hs_config *config);
+
+/* ---- blocks.c */
+
+/* Give disk blocks to the first so many, and to all that is not a slot. On failure, errno says why.
+ */
+int blocks_for_slots(int fd, int count);
+int blocks_for_loans(int fd, size_t count);
+/* How many slots there are up to the last that is not all zeros. */
+int blocks_slots_written(int fd);
 
 /* ---- room.c */
 
@@ -79,8 +91,8 @@ bool slice_has_members(struct slice *slice);
 int terms_find_card(struct cache *cache, const char *uuid, int number, struct hs_error *error);
 /* The card's entry, or -1 if it has none. */
 int terms_entry_of(const struct cache *cache, const char *uuid);
-/* A card's memory limit, and its use. With an `entry` of -1 it is the limit that would be stated.
- */
+/* A card's memory limit and its use, as the mode shows them to a program. With an `entry` of -1 it
+ * is the limit that would be stated. */
 uint64_t terms_memory_of(const struct slice *slice, int entry, const char *uuid, int number,
                          uint64_t *used);
 void terms_state(struct slice *slice, int card, int number, bool may_raise);
@@ -109,7 +121,7 @@ static inline uint32_t lease_value(uint64_t lease, uint64_t now)
 
 /* ---- ledger.c. One thread of a process at a time may change its charge. */
 
-/* False, with nothing changed, if it would pass the limit. */
+/* False, with nothing changed, if it would pass the limit and the mode does not let it. */
 bool ledger_charge(struct slice *slice, int card, enum hs_kind kind, uint64_t bytes);
 /* For memory that the card has lost already. */
 void ledger_force(struct slice *slice, int card, enum hs_kind kind, uint64_t bytes);
@@ -122,8 +134,12 @@ void ledger_cancel(struct cache *cache, int card, int slot, uint64_t held);
 uint64_t ledger_held(struct cache *cache, int card, int slot);
 /* Make the total the sum of the slots again, which it is unless the file was damaged. */
 void ledger_audit(struct cache *cache, int card);
-/* The limit with any grace that the coordinator has granted; 0 is none. */
-uint64_t ledger_limit(const struct card_state *card);
+/* How far the card's limit may be passed. */
+uint64_t ledger_grace(const struct extension_head *ours, int card);
+/* The limit with that grace; 0 is none. */
+uint64_t ledger_limit(const struct extension_head *ours, int card);
+/* The part of the total that the mode does not hold to the limit. */
+uint64_t ledger_exempt(const struct cache *cache, int card);
 
 static inline uint64_t ledger_used(const struct card_state *card)
 {
@@ -161,8 +177,6 @@ void loans_owner_died(struct cache *cache, const uint32_t clients[SLOT_CLIENTS])
 void loans_holder_died(struct cache *cache, int slot);
 /* End the loans of closed descriptors; in a `deserted` slice also of those that we cannot see. */
 void loans_sweep(struct cache *cache, bool deserted);
-/* Give the file its full size. */
-int loans_make_room(int fd);
 
 /* What a reader from outside has found in the slots. */
 struct census {
@@ -179,6 +193,8 @@ void loans_read(int fd, const struct census *census, uint64_t units[HS_CARDS]);
 
 /* The caller fills in call, card, cause, request and cost; the rest is added. */
 void evidence_record(struct slice *slice, struct hs_failure *failure);
+/* The same for a request that `enforce` would have refused, once it has been charged. */
+void evidence_waive(struct slice *slice, struct hs_failure *failure);
 
 /* ---- format.c: where each of HAMi-core's layouts keeps things */
 

@@ -4,6 +4,9 @@
 
 #include "slice/slice.h"
 
+/* It does not write its version, nor the path on which it charges memory. */
+#define FIRST_RELEASE "0.1.0"
+
 struct device_table {
     uint64_t count;
     char uuids[HS_CARDS][HS_UUID];
@@ -31,6 +34,7 @@ static bool read_common(int fd, const struct format *format, struct hs_snapshot 
         !hs_read_at(fd, &tail, tail_size, format->tail))
         return false;
     snapshot->format = format->name;
+    snapshot->modes[HS_MEMORY] = snapshot->modes[HS_CORES] = HS_ENFORCE;
     snapshot->priority = tail.priority;
     snapshot->recent_kernel = tail.recent_kernel;
     snapshot->utilization_switch = tail.utilization_switch;
@@ -74,14 +78,21 @@ static int read_mirror(int fd, const struct format *format, int index,
     return status != 0;
 }
 
-static void view_card(const struct card_state *state, uint64_t now, struct hs_card_view *card)
+static void view_card(const struct extension_head *ours, int entry, uint64_t now,
+                      struct hs_card_view *card)
 {
+    const struct card_state *state = &ours->cards[entry];
     card->limit = term_value(&state->memory);
     card->limit_ceiling = state->memory.ceiling;
-    card->grace = lease_value(state->grace_lease, now) * MIB;
+    card->limit_stated = state->memory.stated >> TERM_SHIFT;
+    card->grace = ledger_grace(ours, entry);
     card->peak = state->peak;
     card->wanted = state->wanted;
     card->refusals = state->refusals;
+    card->waived = state->waived;
+    card->waived_ns = state->waived_ns;
+    card->active_ns = state->active_ns;
+    card->cores_stated = as_cap(state->cores.stated >> TERM_SHIFT);
     card->queries = state->queries;
     card->cores = as_cap(term_value(&state->cores));
     card->cores_ceiling = as_cap(state->cores.ceiling);
@@ -95,18 +106,39 @@ static void view_card(const struct card_state *state, uint64_t now, struct hs_ca
     card->denied = state->denied != 0;
 }
 
+static bool make_safe(struct hs_failure *failure)
+{
+    failure->name[HS_NAME - 1] = failure->call[sizeof failure->call - 1] = '\0';
+    for (int i = 0; i < HS_HOLDERS; i++)
+        failure->holders[i].name[HS_NAME - 1] = '\0';
+    return failure->card < HS_CARDS && failure->cause <= HS_CARD_DENIED;
+}
+
 static void view_failures(const struct extension_head *ours, struct hs_snapshot *snapshot)
 {
     for (uint64_t age = min64(ours->failure_count, HS_FAILURES); age-- > 0;) {
         uint64_t number = ours->failure_count - age;
         struct hs_failure failure = ours->failures[number % HS_FAILURES];
-        if (failure.number != number || failure.card >= HS_CARDS || failure.cause > HS_CARD_DENIED)
+        if (failure.number != number || !make_safe(&failure))
             continue;
-        failure.name[HS_NAME - 1] = failure.call[sizeof failure.call - 1] = '\0';
-        for (int i = 0; i < HS_HOLDERS; i++)
-            failure.holders[i].name[HS_NAME - 1] = '\0';
         snapshot->failures[snapshot->failure_count++] = failure;
+        if (failure.cause != HS_CARD_FULL)
+            snapshot->cards[failure.card].refused_at = failure.time_ns;
     }
+}
+
+static bool read_notes(int fd, struct hs_snapshot *snapshot)
+{
+    struct notes notes;
+    if (!hs_read_at(fd, &notes, sizeof notes, offsetof(struct cache, notes)))
+        return false;
+    hs_copy_text(snapshot->library, notes.library, HS_NAME);
+    if (make_safe(&notes.waived))
+        snapshot->waived = notes.waived;
+    for (int i = 0; !snapshot->library[0] && i < HS_CARDS; i++)
+        if (snapshot->cards[i].peak)
+            hs_copy_text(snapshot->library, FIRST_RELEASE, HS_NAME);
+    return true;
 }
 
 static bool read_extension(int fd, struct hs_snapshot *snapshot, bool in_full, int *slot_count,
@@ -122,12 +154,17 @@ static bool read_extension(int fd, struct hs_snapshot *snapshot, bool in_full, i
     snapshot->priority = ours.priority ? (int32_t)min64(ours.priority - 1, INT32_MAX) : 1;
     snapshot->feedback = lease_value(ours.feedback_lease, now);
     for (int i = 0; i < cards; i++)
-        view_card(&ours.cards[i], now, &snapshot->cards[i]);
+        view_card(&ours, i, now, &snapshot->cards[i]);
+    snapshot->orders = ours.orders;
+    for (int limit = 0; limit < HS_LIMITS; limit++) {
+        snapshot->modes[limit] = mode_of(&ours, (enum hs_limit)limit);
+        snapshot->chosen[limit] = ours.chosen[limit] ? snapshot->modes[limit] : HS_MODE_UNSET;
+    }
     if (in_full)
         view_failures(&ours, snapshot);
     *slot_count = slots_used(&ours);
     census->loans_used = in_full ? ours.loans_used : 0;
-    return true;
+    return !in_full || read_notes(fd, snapshot);
 }
 
 /* Gives whether a live process has the slot, or -1 if the file is cut. */
@@ -152,6 +189,7 @@ static int read_member(int fd, const struct format *format, int index,
     process->pid_namespace = slot.pid_namespace;
     process->policy = as_policy(slot.policy);
     process->meter_failed = slot.meter_failed != 0;
+    process->started_off = slot.memory_path == STARTED_OFF;
     process->memory_path = slot.memory_path <= HS_MEMORY_API ? slot.memory_path : HS_MEMORY_AUTO;
     hs_copy_text(process->name, slot.name, HS_NAME);
     for (int card = 0; card < HS_CARDS; card++) {
@@ -195,8 +233,11 @@ static int read_file(int fd, struct hs_snapshot *snapshot, bool in_full, struct 
         if (live <= 0 || !process->pid)
             continue;
         snapshot->process_count++;
-        for (int card = 0; card < HS_CARDS; card++)
+        for (int card = 0; card < HS_CARDS; card++) {
             add_use(&snapshot->cards[card], &process->on[card]);
+            if (ours && process->on[card].total && process->memory_path == HS_MEMORY_AUTO)
+                hs_copy_text(snapshot->library, FIRST_RELEASE, HS_NAME);
+        }
     }
     uint64_t orphans[HS_CARDS] = {0};
     loans_read(fd, &census, orphans);

@@ -82,8 +82,18 @@ void source_from_environment(struct source *source, char **environment, const ch
             enter(source, text_of(*entry + length));
 }
 
-/* Gives 0 or an errno. */
-static int load(struct source *source, const char *root, const char *file, size_t most,
+int source_read(struct source *source, int fd, size_t most, struct text *content)
+{
+    size_t size = 0;
+    ssize_t got = -1;
+    source->storage = malloc(most + 1);
+    while (source->storage && (got = read(fd, source->storage + size, most + 1 - size)) > 0)
+        size += (size_t)got;
+    *content = (struct text){source->storage, source->storage ? source->storage + size : NULL};
+    return size > most ? EFBIG : got < 0 ? errno : 0;
+}
+
+int source_load(struct source *source, const char *root, const char *file, size_t most,
                 struct text *content)
 {
     char path[HS_PATH];
@@ -91,29 +101,15 @@ static int load(struct source *source, const char *root, const char *file, size_
     int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
     if (fd < 0)
         return errno;
-    size_t size = 0;
-    ssize_t got = -1;
-    source->storage = malloc(most + 1);
-    while (source->storage && (got = read(fd, source->storage + size, most + 1 - size)) > 0)
-        size += (size_t)got;
-    int failure = got < 0 ? errno : 0;
+    int failure = source_read(source, fd, most, content);
     close(fd);
-    *content = (struct text){source->storage, source->storage ? source->storage + size : NULL};
-    return size > most ? EFBIG : failure;
-}
-
-static struct text next_entry(struct text *content, char separator)
-{
-    const char *end = memchr(content->at, separator, text_length(*content));
-    struct text entry = {content->at, end ? end : content->end};
-    content->at = end ? end + 1 : content->end;
-    return entry;
+    return failure;
 }
 
 void source_enter_all(struct source *source, struct text content, char separator)
 {
     while (content.at < content.end)
-        enter(source, next_entry(&content, separator));
+        enter(source, text_next(&content, separator));
 }
 
 bool source_sets_any(const struct source *source, enum variable first, enum variable last)
@@ -128,7 +124,7 @@ bool file_mentions(const char *root, const char *file, const char *one, const ch
 {
     struct source holder = {0};
     struct text content = {0};
-    bool found = load(&holder, root, file, ENVIRONMENT_MAX, &content) == 0 && content.at &&
+    bool found = source_load(&holder, root, file, ENVIRONMENT_MAX, &content) == 0 && content.at &&
                  (memmem(content.at, text_length(content), one, strlen(one)) ||
                   memmem(content.at, text_length(content), other, strlen(other)));
     source_free(&holder);
@@ -139,7 +135,7 @@ static void load_leniently(struct source *source, const char *root, const char *
                            char separator)
 {
     struct text content = {0};
-    if (load(source, root, file, ENVIRONMENT_MAX, &content) == 0)
+    if (source_load(source, root, file, ENVIRONMENT_MAX, &content) == 0)
         source_enter_all(source, content, separator);
 }
 
@@ -153,6 +149,9 @@ void source_from_override(struct source *source, const char *root)
 {
     *source = (struct source){.where = " in /overrideEnv"};
     load_leniently(source, root, "/overrideEnv", '\n');
+    for (struct text *value = source->values; value < source->values + VARIABLES; value++)
+        if (value->at && !text_length(text_trim(*value))) /* it must not lift the pod's limit */
+            value->at = NULL;
 }
 
 static struct text without_comment(struct text line)
@@ -163,11 +162,24 @@ static struct text without_comment(struct text line)
     return line;
 }
 
-/* HAMi takes any other word for the default, which in an operator's file would hide a slip. */
-static bool is_policy(struct text text)
+/* What is wrong with the value, or NULL. Elsewhere these would count as none or as the default,
+ * which in an operator's file would hide a slip. */
+static const char *fault_of(int variable, struct text value)
 {
-    (void)(text_take(&text, "force") || text_take(&text, "disable") || text_take(&text, "default"));
-    return text.at == text.end;
+    int64_t number;
+    if (value.at == value.end)
+        return "is empty: give it a value (0 is no limit), or delete the line";
+    if (variable == VAR_POLICY) {
+        (void)(text_take(&value, "force") || text_take(&value, "disable") ||
+               text_take(&value, "default"));
+        return value.at == value.end ? NULL : "must be force, disable or default";
+    }
+    if (variable == VAR_PRIORITY) {
+        text_take(&value, "-");
+        return text_take_number(&value, &number) && value.at == value.end ? NULL
+                                                                          : "must be a number";
+    }
+    return NULL;
 }
 
 int source_parse_operator(struct source *source, struct text content, struct hs_error *error)
@@ -177,7 +189,7 @@ int source_parse_operator(struct source *source, struct text content, struct hs_
     char separator = memchr(content.at, '\n', text_length(content)) ? '\n' : '\r';
     text_take(&content, "\xef\xbb\xbf");
     for (int number = 1; content.at < content.end; number++) {
-        struct text line = text_trim(without_comment(next_entry(&content, separator)));
+        struct text line = text_trim(without_comment(text_next(&content, separator)));
         if (line.at == line.end)
             continue;
         text_take(&line, "export ");
@@ -188,11 +200,11 @@ int source_parse_operator(struct source *source, struct text content, struct hs_
                            OPERATOR_FILE " line %d, \"%.*s\", sets no known variable: write "
                                          "NAME=VALUE, like CUDA_DEVICE_MEMORY_LIMIT=2000m",
                            number, (int)min64(text_length(line), 60), line.at);
-        if (variable == VAR_POLICY && !is_policy(text_trim(value)))
-            return hs_fail(error,
-                           OPERATOR_FILE " line %d: GPU_CORE_UTILIZATION_POLICY must be force, "
-                                         "disable or default",
-                           number);
+        char name[64];
+        const char *fault = fault_of(variable, text_trim(value));
+        variable_name(variable, name, sizeof name);
+        if (fault)
+            return hs_fail(error, OPERATOR_FILE " line %d: %s %s", number, name, fault);
         source->values[variable] = value;
     }
     return 0;
@@ -202,7 +214,7 @@ int source_from_operator(struct source *source, const char *root, struct hs_erro
 {
     *source = (struct source){.where = " in " OPERATOR_FILE};
     struct text content = {0};
-    int failure = load(source, root, OPERATOR_FILE, OPERATOR_FILE_MAX, &content);
+    int failure = source_load(source, root, OPERATOR_FILE, OPERATOR_FILE_MAX, &content);
     if (failure == ENOENT || failure == ENOTDIR)
         return 0;
     if (failure == EMFILE || failure == ENFILE) /* whether or not there is such a file */

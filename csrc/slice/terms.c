@@ -52,9 +52,14 @@ int terms_entry_of(const struct cache *cache, const char *uuid)
 uint64_t terms_memory_of(const struct slice *slice, int entry, const char *uuid, int number,
                          uint64_t *used)
 {
-    *used = entry < 0 ? 0 : ledger_used(&slice->cache->ours.cards[entry]);
-    if (entry >= 0)
-        return term_value(&slice->cache->ours.cards[entry].memory);
+    const struct cache *cache = slice->cache;
+    *used = 0;
+    if (mode_of(&cache->ours, HS_MEMORY) == HS_OFF)
+        return 0;
+    if (entry >= 0) {
+        *used = excess(ledger_used(&cache->ours.cards[entry]), ledger_exempt(cache, entry));
+        return term_value(&cache->ours.cards[entry].memory);
+    }
     int n = hs_config_position(&slice->config, uuid, number);
     return n >= 0 && slice->config.memory[n].value > 0 ? (uint64_t)slice->config.memory[n].value
                                                        : 0;

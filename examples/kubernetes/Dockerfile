@@ -1,4 +1,4 @@
-# From the repository's root: docker build -f examples/kubernetes/Dockerfile -t hamipy:0.1.0 .
+# From the repository's root: docker build -f examples/kubernetes/Dockerfile -t hamipy:0.2.0 .
 FROM python:3.12-bookworm AS build
 WORKDIR /source
 COPY pyproject.toml setup.py build_ext.py MANIFEST.in README.md LICENSE ./

@@ -1,8 +1,13 @@
 """Options of the commands that look at a whole node."""
 
+from collections.abc import Callable
+from typing import TypeVar
+
 import click
 
 from hamipy.cli._path import NamedPath
+
+_Command = TypeVar("_Command", bound=Callable[..., None])
 
 roots = click.option(
     "--root",
@@ -23,3 +28,10 @@ node_name = click.option(
     metavar="NAME",
     help="This node's name in the cluster. Default: $NODE_NAME, then the host name.",
 )
+_pod = click.option("--pod", metavar="NAME", help="[NAMESPACE/]NAME or UID, or a `hamipy run` id.")
+_container = click.option("--container", metavar="NAME", help="Which of the pod's containers.")
+
+
+def pod(command: _Command) -> _Command:
+    """The options that name one of the node's slices."""
+    return _pod(_container(kubeconfig(node_name(command))))

@@ -5,12 +5,19 @@ from pathlib import Path
 import click
 
 from hamipy.cli import _node
+from hamipy.cli._duration import duration
 from hamipy.coordinator import pods, scan
+from hamipy.coordinator.cleanup import Cleaner
 from hamipy.coordinator.control import Controller
 from hamipy.coordinator.daemon import Coordinator
+from hamipy.coordinator.events import Announcer
+from hamipy.coordinator.follower import Follower
 from hamipy.coordinator.grace import Grace
+from hamipy.coordinator.orders import Issuer
 from hamipy.coordinator.server import parse_address
 from hamipy.errors import HamipyError
+from hamipy.slice.modes import is_inside_slice, parse_modes
+from hamipy.slice.shared import shared_folder
 
 log = logging.getLogger(__name__)
 
@@ -19,9 +26,13 @@ log = logging.getLogger(__name__)
 @_node.roots
 @click.option("--listen", default="127.0.0.1:9394", show_default=True, metavar="HOST:PORT")
 @click.option("--legacy-metrics", is_flag=True, help="Export HAMi's old metric names as well.")
-@click.option("--observe", is_flag=True, help="Write nothing, to run beside HAMi's monitor.")
+@click.option("--observe", is_flag=True, help="Leave priority to HAMi's monitor, to run beside it.")
 @click.option("--lend", is_flag=True, help="Lend idle GPU time to busy slices.")
 @click.option("--grace", metavar="SIZE|N%", help="Let slices pass their memory limit by this.")
+@click.option("--mode", metavar="MODE", help="enforce, audit, off, or memory=MODE,cores=MODE.")
+@click.option("--pod-modes", is_flag=True, help="Let a pod's own labels choose its mode.")
+@click.option("--prune", type=duration, help="Delete folders of pods gone and idle for, say, 7d.")
+@click.option("--no-events", is_flag=True, help="Put no Event on a pod that is refused memory.")
 @_node.kubeconfig
 @_node.node_name
 def command(
@@ -31,34 +42,52 @@ def command(
     observe: bool,
     lend: bool,
     grace: str | None,
+    mode: str | None,
+    pod_modes: bool,
+    prune: float | None,
+    no_events: bool,
     kubeconfig: Path | None,
     node_name: str | None,
 ) -> None:
-    """Export the metrics of every slice on this machine, and settle priority between them."""
-    if observe and (lend or grace is not None):
-        raise HamipyError("--observe writes nothing, so it cannot go with --lend or --grace")
+    """Export the metrics of this machine's slices, give each its mode, and settle priority."""
+    if observe and lend:
+        raise HamipyError("--observe leaves the core limits to HAMi's monitor, so it cannot --lend")
     address = parse_address(listen)
-    controller = Controller(lend=lend, grace=None if grace is None else Grace.parse(grace))
+    modes = {} if mode is None else parse_modes(mode)
+    allowance = None if grace is None else Grace.parse(grace)
+    orders_asked = bool(modes or allowance or pod_modes)
+    is_tenant = is_inside_slice()
+    if is_tenant and orders_asked:
+        raise HamipyError("inside a slice, no mode or grace can be given: run this on the node")
     logging.basicConfig(format="hamipy coordinator: %(message)s", level=logging.INFO)
     for root in roots:
         if not any(os.path.exists(shelf.path) for shelf in scan.shelves([root])):
             log.info("%r holds no containers/, claims/ or slices/ yet", str(root))
-    node = node_name or pods.host_name()
+    node, places = node_name or pods.host_name(), roots or scan.default_roots()
+    cluster = _connect(kubeconfig, node)
+    if not cluster and (pod_modes or prune is not None):
+        log.warning("--pod-modes and --prune do nothing without a cluster: give --kubeconfig")
+    writes = not observe or orders_asked or prune is not None
+    issuer = Issuer(
+        shared_folder(), scan.shelves(places), modes, allowance or Grace(), pod_modes=pod_modes
+    )
     Coordinator(
-        roots or scan.default_roots(),
-        None if observe else controller,
-        names=_names(kubeconfig, node),
+        places,
+        Controller(lend=lend, grace=allowance, observe=observe) if writes else None,
+        follower=Follower(cluster) if cluster else None,
+        issuer=issuer if (orders_asked or not observe) and not is_tenant else None,
+        announcer=Announcer(cluster) if cluster and not no_events else None,
+        cleaner=Cleaner(prune) if writes else None,
         node=node,
         legacy=legacy_metrics,
     ).serve(address)
 
 
-def _names(kubeconfig: Path | None, node: str) -> pods.Names | None:
+def _connect(kubeconfig: Path | None, node: str) -> pods.Cluster | None:
     try:
-        cluster = pods.connect(kubeconfig, node)
+        return pods.connect(kubeconfig, node)
     except pods.ClusterError as error:
         if kubeconfig and not isinstance(error, pods.ClientMissingError):
             raise
         log.warning("%s; slices are labelled by UID", error)
         return None
-    return pods.Names(cluster.owners) if cluster else None

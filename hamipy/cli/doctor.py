@@ -1,22 +1,33 @@
 import json
 import sys
+from typing import Any
 
 import click
 
-from hamipy.cli import options
+from hamipy.cli import _node, options
 from hamipy.views.data import VERSION
 from hamipy.views.doctor import examine, render_findings
+from hamipy.views.node_doctor import examine_node, examine_pod
 
 
 @click.command("doctor")
 @options.sim
 @options.as_json
-def command(sim: bool, as_json: bool) -> None:
+@click.option("--node", is_flag=True, help="Examine the node's library, and all its slices.")
+@_node.pod
+@options.roots
+def command(sim: bool, as_json: bool, **where: Any) -> None:
     """Find the usual mistakes in this slice's set-up, and give the mend for each.
 
     The exit status is 1 if there is a mistake; warnings leave it 0.
     """
-    findings = list(examine(options.environment_for(sim)))
+    choice, environment = options.Choice(**where), options.environment_for(sim)
+    if choice.pod is not None:
+        findings = list(examine_pod(choice.lookup(), choice.pod, choice.container, environment))
+    elif choice.is_node:
+        findings = list(examine_node(choice.lookup(), environment))
+    else:
+        findings = list(examine(environment))
     if as_json:
         listed = [finding._asdict() | {"level": finding.level.lower()} for finding in findings]
         click.echo(json.dumps({"version": VERSION, "findings": listed}, indent=2))

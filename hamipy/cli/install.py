@@ -1,12 +1,19 @@
+import os
+from collections import Counter
 from pathlib import Path
 
 import click
 
 from hamipy.cli import _node
 from hamipy.cli._path import NamedPath
-from hamipy.coordinator import scan
+from hamipy.coordinator import pods, scan
+from hamipy.coordinator.lookup import Lookup, slice_name
 from hamipy.errors import HamipyError
 from hamipy.install import Installation
+from hamipy.install.faults import folder_faults
+from hamipy.install.installation import MOUNTED_AS
+from hamipy.slice.shared import shared_folder
+from hamipy.views.gather import enforcer_of
 
 
 @click.command("install")
@@ -22,35 +29,86 @@ from hamipy.install import Installation
 @click.option("--stay", is_flag=True, help="After an --undo, idle instead of exiting (for a pod).")
 @click.option("--status", is_flag=True, help="List the libraries, and each slice's enforcer.")
 @click.option("--undo", is_flag=True, help="Stop the watcher and restore the plugin's library.")
+@click.option(
+    "--after-coordinator", is_flag=True, help="With --watch: first wait for the node's modes."
+)
+@click.option(
+    "--unless-kept-by",
+    "daemon_set",
+    metavar="[NAMESPACE/]NAME",
+    help="With --undo: do nothing if this DaemonSet will start another pod here.",
+)
+@click.option("--mounted-as", default=MOUNTED_AS, metavar="PATH", help="Its path inside a pod.")
 @_node.roots
+@_node.kubeconfig
+@_node.node_name
 def command(
-    folder: Path, watch: bool, stay: bool, status: bool, undo: bool, roots: tuple[Path, ...]
+    folder: Path,
+    watch: bool,
+    stay: bool,
+    status: bool,
+    undo: bool,
+    after_coordinator: bool,
+    daemon_set: str | None,
+    mounted_as: str,
+    roots: tuple[Path, ...],
+    kubeconfig: Path | None,
+    node_name: str | None,
 ) -> None:
     """Put hamipy in the place of HAMi-core's libvgpu.so, for containers that start from now on."""
     if watch + status + undo > 1:
         raise HamipyError("give only one of --watch, --status and --undo")
-    if (stay and not watch) or (roots and not status):
-        raise HamipyError("--stay goes with --watch, and --root with --status")
-    with Installation(folder, click.echo) as installation:
+    if ((stay or after_coordinator) and not watch) or (roots and not status):
+        raise HamipyError(
+            "--stay and --after-coordinator go with --watch, and --root with --status"
+        )
+    if daemon_set is not None and not (undo and daemon_set):
+        raise HamipyError("--unless-kept-by takes a DaemonSet's name, and goes with --undo")
+    shared = shared_folder()
+    with Installation(folder, click.echo, shared=shared, mounted_as=mounted_as) as installation:
         if status:
             installation.describe()
+            _tell_faults(folder)
             defaults = scan.default_roots()
-            _list_slices(list(roots) or (defaults if folder == defaults[0] else [folder]))
+            places = roots or (defaults if folder == defaults[0] else [folder])
+            _list_slices(Lookup(places, kubeconfig, node_name))
+        elif daemon_set and _is_kept(daemon_set, kubeconfig, node_name):
+            click.echo(f"hamipy stays in place, since {daemon_set} still wants this node")
         elif undo:
             installation.undo()
         elif watch:
-            installation.watch(stay=stay)
+            _tell_faults(folder)
+            installation.watch(stay=stay, after_coordinator=after_coordinator)
         else:
             installation.install()
+            _tell_faults(folder)
             click.echo("A plugin's restart overwrites this, under running pods too: use --watch.")
 
 
-def _list_slices(roots: list[Path]) -> None:
-    found = scan.scan(roots)
+def _is_kept(daemon_set: str, kubeconfig: Path | None, node: str | None) -> bool:
+    """If the API server cannot be reached it raises, and the library stays."""
+    if not (cluster := pods.connect(kubeconfig, node)):
+        raise HamipyError("--unless-kept-by needs a cluster: give --kubeconfig")
+    namespace, _, name = daemon_set.rpartition("/")
+    return cluster.keeps_pod_here(namespace or os.environ.get("POD_NAMESPACE", "hamipy"), name)
+
+
+def _tell_faults(folder: Path) -> None:
+    for text, mend in folder_faults(folder):
+        click.echo(f"Pods would have no limit: {text} {mend}")
+
+
+def _list_slices(lookup: Lookup) -> None:
+    found = lookup.scan()
+    owners = lookup.names(found.problems)
     click.echo(f"slices: {len(found.slices)}")
     for one in found.slices:
-        layout = one.snapshot.format
-        enforcer = "hamipy" if layout == "hamipy" else f"HAMi-core ({layout.removeprefix('hami-')})"
-        click.echo(f"  {one.place.name}: {enforcer}, processes: {len(one.snapshot.processes)}")
+        snapshot, pod = one.snapshot, owners.get(one.place.owner)
+        name = slice_name(one.place, pod) if pod else one.place.name
+        mode = f", mode: {snapshot.modes}" * (snapshot.format == "hamipy")
+        click.echo(f"  {name}: {enforcer_of(snapshot)}, processes: {len(snapshot.processes)}{mode}")
+    tally = Counter(enforcer_of(one.snapshot) for one in found.slices if one.snapshot.processes)
+    if tally:
+        click.echo(f"in use: {', '.join(f'{n} under {name}' for name, n in sorted(tally.items()))}")
     for problem in found.problems:
         click.echo(f"hamipy: {problem}", err=True)

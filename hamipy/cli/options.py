@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,6 +16,7 @@ from hamipy.slice import parse_cores, parse_size
 from hamipy.views.text import MIB, SMALLEST_CONTEXT, size
 
 if TYPE_CHECKING:
+    from hamipy.coordinator.lookup import Lookup
     from hamipy.views.model import NodeView, SliceView
 
 
@@ -80,7 +82,7 @@ roots = click.option(
     "roots",
     multiple=True,
     type=NamedPath(exists=True, file_okay=False),
-    help="Where --node looks. Default: the device plugins' folders and HAMIPY_HOME.",
+    help="Where to look for slices. Default: the device plugins' folders and HAMIPY_HOME.",
 )
 ids = click.option(
     "-i",
@@ -93,17 +95,45 @@ ids = click.option(
 )
 
 
-def viewer(
-    cache: Path | None, node: bool, roots: Sequence[Path], ids: Sequence[str], sim: bool
-) -> Callable[[], SliceView | NodeView]:
+@dataclass(frozen=True)
+class Choice:
+    """The options that say which slice a command is about. With none, it is the present one."""
+
+    pod: str | None
+    container: str | None
+    roots: Sequence[Path]
+    kubeconfig: Path | None
+    node_name: str | None
+    cache: Path | None = None
+    node: bool = False
+
+    def __post_init__(self) -> None:
+        if bool(self.cache) + (self.pod is not None) + self.is_node > 1:
+            raise click.UsageError("--cache and --pod name one slice, so each goes without --node")
+        if self.container and self.pod is None:
+            raise click.UsageError("--container needs --pod")
+
+    @property
+    def is_node(self) -> bool:
+        return self.node or (bool(self.roots) and self.pod is None)
+
+    def lookup(self) -> Lookup:
+        from hamipy.coordinator.lookup import Lookup
+
+        return Lookup(self.roots, self.kubeconfig, self.node_name)
+
+
+def viewer(choice: Choice, ids: Sequence[str], sim: bool) -> Callable[[], SliceView | NodeView]:
     """What reads the view that these options choose."""
     environment = environment_for(sim)
-    if not (node or roots):
+    if choice.pod is None and not choice.is_node:
         from hamipy.views.gather import view_slice
 
-        return lambda: view_slice(environment, cache, ids)
-    if cache:
-        raise click.UsageError("--cache names one slice, so it cannot go with --node")
-    from hamipy.views.node import view_node
+        return lambda: view_slice(environment, choice.cache, ids)
+    from hamipy.views.node import view_node, view_pod
 
-    return lambda: view_node(environment, roots, ids)
+    lookup = choice.lookup()
+    if choice.pod is None:
+        return lambda: view_node(environment, lookup, ids)
+    place, pod = lookup.find(choice.pod, choice.container)
+    return lambda: view_pod(environment, place, pod, ids)

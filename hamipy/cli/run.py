@@ -18,6 +18,7 @@ from hamipy.views.text import size
 @options.cores
 @options.devices
 @click.option("--cache", type=options.FILE, help="Keep the slice in this file, or join its slice.")
+@click.option("--mode", metavar="MODE", help="enforce, audit, off, or memory=MODE,cores=MODE.")
 @options.sim
 @click.option("--report", is_flag=True, help="End with what was used, and what would be enough.")
 @click.option("--queue", metavar="NAME", help="Wait for room in this queue; `default` exists.")
@@ -29,6 +30,7 @@ def command(
     cores: int,
     devices: tuple[str, ...],
     cache: Path | None,
+    mode: str | None,
     sim: bool,
     report: bool,
     queue: str | None,
@@ -44,6 +46,10 @@ def command(
     if queue is not None:
         if devices or cache:
             raise click.UsageError("a queue chooses the card and the cache file itself")
+        if mode is not None:
+            raise click.UsageError(
+                "a queue holds a job to the room that it gave, so it has no --mode"
+            )
         from hamipy.queues.foreground import run_queued
 
         exit_like(run_queued(words, queue, memory, cores, replicas or 1, timeout, sim, report))
@@ -52,7 +58,9 @@ def command(
     foreground = Foreground()
     environment = options.environment_for(sim)
     labels = {"command": shlex.join(words)[:200]}
-    with Slice(memory, cores, devices, cache, environment=environment, labels=labels) as made:
+    with Slice(
+        memory, cores, devices, cache, environment=environment, labels=labels, mode=mode
+    ) as made:
         _warn(made, memory, devices)
         status = foreground.run(made, words)
         made.keep_failures()

@@ -1,28 +1,29 @@
 import os
-from collections.abc import Sequence
 from pathlib import Path
 
 import click
 
 from hamipy.cli import _node
 from hamipy.cli._path import NamedPath
-from hamipy.coordinator import pods, scan
-from hamipy.coordinator.resize import find_slice, queued_pods, resize, whole_id
+from hamipy.coordinator import scan
+from hamipy.coordinator.lookup import Lookup, open_place
+from hamipy.coordinator.resize import change_modes, resize
 from hamipy.errors import HamipyError
 from hamipy.slice import CacheFile, load_config, parse_cores, parse_size
+from hamipy.slice.modes import parse_modes, refuse_loosening
 from hamipy.views.gather import card_numbers
 
 
 @click.command("set")
 @click.option("--cache", type=NamedPath(), help="The slice's cache file.")
-@click.option("--pod", metavar="NAME", help="[NAMESPACE/]NAME or UID, or a `hamipy run` id.")
-@click.option("--container", metavar="NAME", help="Which of the pod's containers.")
 @click.option("--memory", metavar="SIZE", help="The new memory limit; 0 lifts it.")
 @click.option("--cores", metavar="N", help="The new core limit; 0 lifts it.")
 @click.option("--device", "devices", multiple=True, metavar="ID", help="Only this index or UUID.")
+@click.option(
+    "--mode", metavar="MODE", help="enforce, audit, off, inherit, or memory=MODE,cores=MODE."
+)
+@_node.pod
 @_node.roots
-@_node.kubeconfig
-@_node.node_name
 def command(
     cache: Path | None,
     pod: str | None,
@@ -30,15 +31,21 @@ def command(
     memory: str | None,
     cores: str | None,
     devices: tuple[str, ...],
+    mode: str | None,
     roots: tuple[Path, ...],
     kubeconfig: Path | None,
     node_name: str | None,
 ) -> None:
-    """Resize a running slice, from its next call on. The default is the slice this runs in."""
+    """Resize a running slice, or change its mode. The default is the slice this runs in."""
     if (cache and pod is not None) or (container and pod is None):
         raise HamipyError("name the slice with --cache, or with --pod and perhaps --container")
-    if memory is None and cores is None:
-        raise HamipyError("nothing to change: give --memory, --cores or both")
+    is_resized = memory is not None or cores is not None
+    if not is_resized and mode is None:
+        raise HamipyError("nothing to change: give --memory, --cores or --mode")
+    if devices and not is_resized:
+        raise HamipyError("a mode holds for the whole slice, so --device needs --memory or --cores")
+    modes = {} if mode is None else parse_modes(mode, may_inherit=True)
+    refuse_loosening(modes)
     size = None if memory is None else parse_size(_not_empty(memory, "--memory"), "--memory")
     percent = None if cores is None else parse_cores(_not_empty(cores, "--cores"), "--cores")
     if size and size < 1 << 20:
@@ -46,11 +53,16 @@ def command(
     if pod is None:
         file = CacheFile(cache or _own_cache(), write=True)
     else:
-        file = _open_pod(pod, container, roots, kubeconfig, node_name or pods.host_name())
+        place, _ = Lookup(roots, kubeconfig, node_name).find(pod, container)
+        file = open_place(place, write=True)
     with file:
         scan.vet(file, file.pulse())
-        numbers = card_numbers(file.read(details=False), os.environ)
-        lines = resize(file, memory=size, cores=percent, devices=devices, numbers=numbers)
+        lines = []
+        if is_resized:
+            numbers = card_numbers(file.read(details=False), os.environ)
+            lines += resize(file, memory=size, cores=percent, devices=devices, numbers=numbers)
+        if modes:
+            lines += change_modes(file, modes)
     click.echo("\n".join(lines))
 
 
@@ -66,27 +78,3 @@ def _own_cache() -> Path:
     if not config.is_slice:
         raise HamipyError("this is not inside a slice: name one with --cache or --pod")
     return config.cache
-
-
-def _open_pod(
-    name: str, container: str | None, roots: Sequence[Path], kubeconfig: Path | None, node: str
-) -> CacheFile:
-    found = scan.scan(roots or None, details=False)
-    owners = None
-    if all(name != one.place.owner for one in found.slices):
-        cluster = pods.connect(kubeconfig, node)
-        owners = cluster.owners() if cluster else None
-        known = (owners or {}) | queued_pods(found.slices)
-        if any(name in (pod.name, f"{pod.namespace}/{pod.name}") for pod in known.values()):
-            owners = known
-        else:
-            name = whole_id(found.slices, name)
-    try:
-        place = find_slice(found.slices, owners, name, container).place
-    except HamipyError:
-        for problem in found.problems[:5]:
-            click.echo(f"hamipy: {problem}", err=True)
-        raise
-    if file := scan.open_slice(place, write=True):
-        return file
-    raise HamipyError(f"the slice of {name!r} has just ended")

@@ -1,11 +1,11 @@
 import time
 from collections.abc import Iterable
 from contextlib import suppress
-from pathlib import Path
+from typing import Any
 
 import click
 
-from hamipy.cli import options
+from hamipy.cli import _node, options
 from hamipy.views.model import NodeView, SliceView
 from hamipy.views.query import Query, list_lines
 from hamipy.views.table import render_node, render_slice
@@ -32,6 +32,7 @@ from hamipy.views.table import render_node, render_slice
 @options.as_json
 @options.read_cache
 @options.node
+@_node.pod
 @options.roots
 @options.sim
 def command(
@@ -43,20 +44,19 @@ def command(
     query_compute_apps: str | None,
     form: str | None,
     as_json: bool,
-    cache: Path | None,
-    node: bool,
-    roots: tuple[Path, ...],
     sim: bool,
+    **where: Any,
 ) -> None:
     """Show this slice as nvidia-smi would: its limits, its use and its own processes."""
+    choice = options.Choice(**where)
     fields = [text for text in (query_gpu, query_compute_apps) if text is not None]
-    if list_gpus + len(fields) + bool(as_json or node or roots) > 1:
+    if list_gpus + len(fields) + bool(as_json or choice.is_node) > 1:
         raise click.UsageError("-L and each query go alone, and with neither --json nor --node")
     if form and not fields:
         raise click.UsageError("--format needs --query-gpu or --query-compute-apps")
     query = Query(fields[0], form or "csv", apps=query_gpu is None) if fields else None
     pause = loop_ms / 1000 if loop_ms else loop
-    read = options.viewer(cache, node, roots, ids, sim)
+    read = options.viewer(choice, ids, sim)
 
     def lines(view: SliceView | NodeView) -> Iterable[str]:
         if as_json:

@@ -1,8 +1,8 @@
-from pathlib import Path
+from typing import Any
 
 import click
 
-from hamipy.cli import options
+from hamipy.cli import _node, options
 from hamipy.views.live import show
 
 
@@ -19,6 +19,7 @@ from hamipy.views.live import show
 @options.ids
 @options.read_cache
 @options.node
+@_node.pod
 @options.roots
 @options.sim
 def command(
@@ -26,11 +27,9 @@ def command(
     once: bool,
     ascii_only: bool,
     ids: tuple[str, ...],
-    cache: Path | None,
-    node: bool,
-    roots: tuple[Path, ...],
     sim: bool,
+    **where: Any,
 ) -> None:
     """Watch this slice's use against its limits. q quits, and the arrow keys scroll."""
-    read = options.viewer(cache, node, roots, ids, sim)
+    read = options.viewer(options.Choice(**where), ids, sim)
     show(read, interval=interval, once=once, ascii_only=ascii_only)

@@ -1,12 +1,24 @@
 import json
 import os
-from pathlib import Path
+from collections.abc import Callable
+from typing import Any
 
 import click
 
-from hamipy.cli import options
+from hamipy.cli import _node, options
+from hamipy.coordinator.lookup import Lookup, open_place, slice_name
+from hamipy.coordinator.scan import read_slice
+from hamipy.slice import read_cache
 from hamipy.views.data import VERSION, failure_data
-from hamipy.views.why import explain, find_evidence, render_why
+from hamipy.views.speed import Reading, Speed, measure_speed
+from hamipy.views.why import (
+    Evidence,
+    evidence_in,
+    explain,
+    explain_audit,
+    find_evidence,
+    render_why,
+)
 
 _SHOWN = 3
 
@@ -15,18 +27,66 @@ _SHOWN = 3
 @options.read_cache
 @click.option("--all", "every", is_flag=True, help="All that are kept, not the latest three.")
 @options.as_json
-def command(cache: Path | None, every: bool, as_json: bool) -> None:
-    """Explain this slice's latest out-of-memory errors, also after the process has gone.
+@_node.pod
+@options.roots
+def command(every: bool, as_json: bool, **where: Any) -> None:
+    """Explain this slice's latest out-of-memory errors, and what holds its speed back.
 
-    Outside a slice, explain those of the `hamipy run` that last had one.
+    The errors are kept after the process has gone. Outside a slice, it explains those of the
+    `hamipy run` that last had one.
     """
-    evidence = find_evidence(os.environ, cache)
-    if not as_json:
-        click.echo(render_why(evidence, len(evidence.failures) if every else _SHOWN))
-        return
-    failures = [
-        failure_data(one.failure) | {"reason": one.reason, "text": one.cause, "mend": one.mend}
-        for one in map(explain, reversed(evidence.failures))
-    ]
-    data = {"version": VERSION, "simulated": evidence.simulated, "failures": failures}
-    click.echo(json.dumps(data, indent=2))
+    choice = options.Choice(**where)
+    if choice.is_node:
+        raise click.UsageError("--root needs --pod")
+    if choice.pod is not None:
+        evidence, read = _of_pod(choice.lookup(), choice.pod, choice.container)
+        speeds = measure_speed(read, os.environ)
+    else:
+        evidence = find_evidence(os.environ, choice.cache)
+        cache = evidence.cache
+        speeds = (
+            measure_speed(lambda: Reading(read_cache(cache), None), os.environ) if cache else []
+        )
+    if as_json:
+        click.echo(json.dumps(_data(evidence, speeds), indent=2))
+    else:
+        text = render_why(evidence, len(evidence.failures) if every else _SHOWN)
+        click.echo("\n\n".join([text, *(speed.render() for speed in speeds)]))
+
+
+def _of_pod(
+    lookup: Lookup, name: str, container: str | None
+) -> tuple[Evidence, Callable[[], Reading]]:
+    place, pod = lookup.find(name, container)
+    owners = lookup.names([])
+
+    def read() -> Reading:
+        others = {
+            slice_name(one.place, owners.get(one.place.owner)): one.snapshot
+            for one in lookup.scan(details=False).slices
+            if one.place != place
+        }
+        with open_place(place) as file:
+            return Reading(read_slice(file), others)
+
+    where = slice_name(place, owners.get(place.owner, pod))
+    return evidence_in(where, read().own, "HAMIPY_SIM_STATE" in os.environ), read
+
+
+def _data(evidence: Evidence, speeds: list[Speed]) -> dict[str, Any]:
+    snapshot = evidence.snapshot
+    waived = snapshot.waived if snapshot else None
+    return {
+        "version": VERSION,
+        "simulated": evidence.simulated,
+        "failures": [
+            failure_data(one.failure) | {"reason": one.reason, "text": one.cause, "mend": one.mend}
+            for one in map(explain, reversed(evidence.failures))
+        ],
+        "mode": snapshot.modes._asdict() if snapshot else None,
+        "audit": snapshot and waived and failure_data(waived) | {"text": explain_audit(snapshot)},
+        "speed": [
+            speed._asdict() | {"neighbours": [one._asdict() for one in speed.neighbours]}
+            for speed in speeds
+        ],
+    }

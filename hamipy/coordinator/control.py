@@ -22,7 +22,7 @@ EXPECTED = 600.0
 """Lower priorities keep their queues short for this long after a higher one's last work."""
 LEASE = 4.0
 GRACE_LEASE = 9.0
-"""Longer, to bridge a restart of the coordinator: losing it refuses memory."""
+"""For release 0.1.0, which reads no orders. It is long enough to bridge a restart."""
 
 
 @dataclass(slots=True)
@@ -33,6 +33,7 @@ class _Slice:
     pulse: Pulse
     launched_at: float = -math.inf
     stamped_at: float = -math.inf
+    grace_due: float = -math.inf
     demands: dict[int, Demand] = field(default_factory=dict)
     caps: dict[int, int] = field(default_factory=dict)
     leases: dict[tuple[str, int], tuple[object, float]] = field(default_factory=dict)
@@ -58,8 +59,12 @@ class _Bid(NamedTuple):
 
 
 class Controller:
-    def __init__(self, *, lend: bool = False, grace: Grace | None = None) -> None:
-        self._lend, self._grace = lend, grace
+    """If it is to `observe`, it leaves priority and the core limits' switch to HAMi's monitor."""
+
+    def __init__(
+        self, *, lend: bool = False, grace: Grace | None = None, observe: bool = False
+    ) -> None:
+        self._lend, self._grace, self._observe = lend, grace, observe
         self._slices: dict[CacheFile, _Slice] = {}
 
     def steer(
@@ -76,6 +81,10 @@ class Controller:
         failures = []
         for one, verdict, standing in zip(slices, verdicts, rank(contenders), strict=True):
             try:
+                if self._grace and one.pulse.format == "hamipy":
+                    _lease_grace(one, self._grace, now)
+                if self._observe:
+                    continue
                 if one.pulse.format == "hamipy":
                     self._lease(one, verdict, standing, now)
                 else:
@@ -94,23 +103,28 @@ class Controller:
         if one.is_due(("feedback", 0), needed and (verdict, standing), now, LEASE):
             seconds = LEASE if needed else 0
             file.lease_feedback(**verdict._asdict(), **standing._asdict(), seconds=seconds)
-        for card in one.pulse.cards:
+        for card in one.pulse.cards if self._lend else ():
             cap = one.caps.get(card.entry, 0)
-            if self._lend and one.is_due(("cores", card.entry), cap, now, LEASE):
+            if one.is_due(("cores", card.entry), cap, now, LEASE):
                 file.lease_cores(card.entry, cap, LEASE)
-            size = self._grace.above(card.limit) if self._grace else 0
-            if self._grace and one.is_due(("grace", card.entry), size, now, GRACE_LEASE):
-                file.lease_grace(card.entry, size, GRACE_LEASE)
+
+    def release(self, file: CacheFile) -> None:
+        """Put a slice back on its own limits. Its modes and its grace stay."""
+        if self._observe:
+            return
+        pulse = file.pulse()
+        _reset_monitor_fields(file, pulse)
+        if pulse.format == "hamipy":
+            file.lease_feedback(blocked=False, switch_on=True, seconds=0)
+            for card in pulse.cards:
+                file.lease_cores(card.entry, 0, 0)
 
 
-def release(file: CacheFile) -> None:
-    """Put a slice back on its own limits. Grace is left to run out."""
-    pulse = file.pulse()
-    _reset_monitor_fields(file, pulse)
-    if pulse.format == "hamipy":
-        file.lease_feedback(blocked=False, switch_on=True, seconds=0)
-        for card in pulse.cards:
-            file.lease_cores(card.entry, 0, 0)
+def _lease_grace(one: _Slice, grace: Grace, now: float) -> None:
+    if now >= one.grace_due:
+        one.grace_due = now + GRACE_LEASE / 2 if one.pulse.cards else now
+        for card in one.pulse.cards:
+            one.file.lease_grace(card.entry, grace.above(card.limit), GRACE_LEASE)
 
 
 def _reset_monitor_fields(file: CacheFile, pulse: Pulse) -> None:
@@ -172,7 +186,8 @@ def _lend(
 
 
 def _claim(one: _Slice, card: CardPulse, demand: Demand | None, now: float) -> Claim | None:
-    limit = card.cores if card.cores and one.pulse.policy != "disable" else 100
+    is_capped = card.cores and one.pulse.policy != "disable" and one.pulse.cores_mode == "enforce"
+    limit = card.cores if is_capped else 100
     if one.pulse.format != "hamipy":
         return Claim(limit, UNBOUNDED, may_borrow=False)  # its use is unknown
     if not _is_recent(card.active_at, now):

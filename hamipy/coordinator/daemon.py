@@ -17,15 +17,23 @@ from prometheus_client.core import Metric
 
 from hamipy import nvml
 from hamipy.coordinator import control, metrics, scan
-from hamipy.coordinator.pods import Names
+from hamipy.coordinator.cleanup import Cleaner
+from hamipy.coordinator.events import Announcer
+from hamipy.coordinator.follower import Follower
+from hamipy.coordinator.orders import Issuer
 from hamipy.coordinator.server import Server
-from hamipy.coordinator.watch import Watcher
+from hamipy.coordinator.watch import Watched, Watcher
+from hamipy.slice import CacheError
+from hamipy.slice.model import Pulse
 
 log = logging.getLogger(__name__)
 
 TICK = 0.3
 LOOK_AROUND = 0.5
 """Seconds between looks for new slices."""
+CLEAN_EVERY = 2.0
+FIRST_ANSWER = 6.0
+"""Seconds for which the start waits for the API server."""
 STALLED = 10.0
 _STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT)
 
@@ -38,17 +46,21 @@ class Coordinator:
         roots: Sequence[Path],
         controller: control.Controller | None,
         *,
-        names: Names | None = None,
+        follower: Follower | None = None,
+        issuer: Issuer | None = None,
+        announcer: Announcer | None = None,
+        cleaner: Cleaner | None = None,
         node: str = "",
         legacy: bool = False,
     ) -> None:
-        self._controller, self._names, self._node, self._legacy = controller, names, node, legacy
-        self._watcher = Watcher(roots, control.release if controller else None)
+        self._controller, self._follower, self._issuer = controller, follower, issuer
+        self._announcer, self._cleaner, self._node, self._legacy = announcer, cleaner, node, legacy
+        self._watcher = Watcher(roots, controller.release if controller else None)
         self._files = threading.Lock()
         self._scrape = threading.Lock()
         self._page, self._page_expires = b"", 0.0
         self._ticked_at = time.monotonic()
-        self._looked_at = -math.inf
+        self._looked_at = self._cleaned_at = -math.inf
         self._nvml_warned = False
 
     def tick(self) -> None:
@@ -56,13 +68,41 @@ class Coordinator:
             if (now := time.monotonic()) >= self._looked_at + LOOK_AROUND:
                 self._looked_at = now
                 self._watcher.refresh(now)
-                if self._names:
-                    self._names.expect(self._watcher.owners())
+            now = time.monotonic()
+            pulses = self._watcher.pulses(now) if self._controller or self._announcer else []
+            self._give_orders(pulses, now)
             if self._controller:
-                now = time.monotonic()
-                for file, error in self._controller.steer(self._watcher.pulses(now), now):
+                files = [(one.file, pulse) for one, pulse in pulses if one.file]
+                for file, error in self._controller.steer(files, now):
                     self._watcher.blame(file, error, now)
+            if self._follower:
+                self._serve_pods(self._follower, pulses, now)
         self._ticked_at = time.monotonic()
+
+    def _give_orders(self, pulses: list[tuple[Watched, Pulse]], now: float) -> None:
+        issuer, follower = self._issuer, self._follower
+        if not issuer or (follower and not follower.is_informed and issuer.has_earlier_orders()):
+            return
+        issuer.publish(follower.view if follower else None, now)
+        for one, pulse in pulses:
+            orders = issuer.orders_for(one.place.owner)
+            if one.file and pulse.orders != orders and pulse.format == "hamipy":
+                try:
+                    one.file.give_orders(orders)
+                except CacheError as error:
+                    self._watcher.blame(one.file, error, now)
+
+    def _serve_pods(
+        self, follower: Follower, pulses: list[tuple[Watched, Pulse]], now: float
+    ) -> None:
+        view = follower.view
+        if self._announcer:
+            self._announcer.look([pair for pair in pulses if pair[0].file], view.owners, now)
+        # With a wrong node name no pod would be listed, and each would seem to be gone.
+        is_sure = follower.is_up and view.node is not None
+        if self._cleaner and is_sure and now >= self._cleaned_at + CLEAN_EVERY:
+            self._cleaned_at = now
+            self._cleaner.sweep(self._watcher.all(), view.owners, now)
 
     def is_healthy(self) -> bool:
         return time.monotonic() - self._ticked_at < STALLED
@@ -84,8 +124,8 @@ class Coordinator:
                 slices=self._watcher.read(time.monotonic()),
                 node=self._node,
                 cards=cards,
-                owners=self._names.owners if self._names else None,
-                api_is_up=bool(self._names and self._names.is_up),
+                owners=self._follower.view.owners if self._follower else None,
+                api_is_up=bool(self._follower and self._follower.is_up),
                 errors=self._watcher.errors,
                 unreadable=self._watcher.unreadable,
             )
@@ -104,9 +144,11 @@ class Coordinator:
                 signal.signal(number, lambda number, _: stop.append(number))
         with Server(address, self.page, self.is_healthy) as server:
             try:
+                if self._follower:
+                    self._follower.start(FIRST_ANSWER)
+                if self._announcer:
+                    self._announcer.start()
                 self.tick()
-                if self._names:
-                    self._names.start()
                 threading.Thread(target=server.serve_forever, args=(60,), daemon=True).start()
                 log.info("serving %s/metrics", server.url)
                 while not stop:

@@ -28,7 +28,15 @@ class Grace:
             raise LimitError(f"--grace={text!r}: write a size from 1m to 1t, like 512m, or 10%")
         return cls(size=size)
 
+    @property
+    def mib(self) -> int:
+        return -(-self.size // _MIB)
+
+    @property
+    def ppm(self) -> int:
+        return round(self.percent * 10_000)
+
     def above(self, limit: int) -> int:
         """Bytes, in whole MiB. A slice with no limit needs none."""
-        size = min(self.size + limit * self.percent / 100, _MOST) if limit else 0
-        return int(-(-size // _MIB)) * _MIB
+        mib = self.mib - (-limit * self.ppm // (1_000_000 * _MIB))
+        return min(mib * _MIB, _MOST) if limit else 0

@@ -11,14 +11,16 @@ from typing import NamedTuple
 
 from prometheus_client.core import Metric
 
-from hamipy.coordinator.pods import Pod
+from hamipy.coordinator.bare import bare_containers
+from hamipy.coordinator.objects import Pod
 from hamipy.coordinator.scan import Found
 from hamipy.nvml import CardInfo
 from hamipy.slice import Card, Snapshot
 
 FORGET = 300
-"""Seconds after its last kernel at which the slice of a pod that is gone is left out."""
+"""Seconds after its last kernel or refusal at which the slice of a pod that is gone is left out."""
 
+_NO_ENFORCER = {"enforcer": "none", "format": "", "policy": "", "priority": "", "library": ""}
 _ZONE = {"zone": "vGPU"}
 _LABELS = ("namespace", "pod", "container", "vdevice_index", "device_uuid")
 _OLD_LABELS = ("podnamespace", "podname", "ctrname", "vdeviceid", "deviceuuid")
@@ -45,6 +47,15 @@ class _Row(NamedTuple):
     snapshot: Snapshot
     card: Card
     now: float
+    pod: Pod
+
+
+class _BareRow(NamedTuple):
+    """A container without a library, on one card."""
+
+    labels: tuple[str, ...]
+    values: dict[str, int | None]
+    pod: Pod
 
 
 class _Series(NamedTuple):
@@ -150,20 +161,73 @@ _FOR_OUR_FORMAT = (
         "The cap that is lent in place of the core limit; absent if none is.",
         lambda row: row.card.cores_lent or None,
     ),
+    _Series(
+        "hamipy_active_seconds_total",
+        "Time in which the slice had work, without pauses of over a second.",
+        lambda row: row.card.active_seconds,
+    ),
+    _Series(
+        "hamipy_memory_last_refusal_timestamp_seconds",
+        "When the limit last refused a request; absent if it never has.",
+        lambda row: row.card.refused_at or None,
+    ),
+    _Series(
+        "hamipy_memory_queries_total",
+        "Times that a program asked CUDA how much memory there is; absent if none has.",
+        lambda row: row.card.queries or None,
+    ),
+    _Series(
+        "hamipy_memory_requested_bytes",
+        "The memory limit of the pod's spec; absent unless `hamipy set` has moved it.",
+        lambda row: None if row.card.limit_stated == row.card.limit else row.card.limit_stated,
+    ),
+    _Series(
+        "hamipy_core_requested_percent",
+        "The core limit of the pod's spec; absent unless `hamipy set` has moved it.",
+        lambda row: (
+            None if row.card.cores_stated == row.card.cores else row.card.cores_stated or 100
+        ),
+    ),
+    _Series(
+        "hamipy_audit_refusals_total",
+        "Requests that audit let pass and enforce would have refused; absent if none.",
+        lambda row: row.card.audit_refusals or None,
+    ),
+    _Series(
+        "hamipy_audit_delay_seconds_total",
+        "Time that enforce would have added to the work done under audit; absent if none.",
+        lambda row: row.card.audit_delay_seconds or None,
+    ),
+    _Series(
+        "hamipy_processes_started_off",
+        "Live processes that began in the mode off, and so stay in it; absent if none.",
+        lambda row: row.snapshot.started_off or None,
+    ),
 )
 
 
 def families(state: NodeState, *, legacy: bool = False) -> Iterator[Metric]:
     rows = _rows(state)
-    labelled = [(dict(zip(_LABELS, row.labels, strict=True), **_ZONE), row) for row in rows]
+    labelled = [(_named(_LABELS, row.labels), row) for row in rows]
     ours = [entry for entry in labelled if entry[1].snapshot.format == "hamipy"]
+    bare = list(_bare_rows(state))
     for table, entries in ((_FOR_EVERY_FORMAT, labelled), (_FOR_OUR_FORMAT, ours)):
         for one in table:
-            yield _family(one.name, one.help, ((names, one.value(row)) for names, row in entries))
+            samples = [(names, one.value(row)) for names, row in entries]
+            yield _family(one.name, one.help, samples + _bare_samples(bare, one.name, _LABELS))
     yield _family(
         "hamipy_slice_info",
-        "The slice's enforcer and settings.",
-        ((names | _facts(row.snapshot), 1) for names, row in labelled),
+        "The slice's enforcer, settings and owner.",
+        [(names | _facts(row.snapshot) | _owner(row.pod), 1) for names, row in labelled]
+        + [(_named(_LABELS, row.labels) | _NO_ENFORCER | _owner(row.pod), 1) for row in bare],
+    )
+    yield _family(
+        "hamipy_mode_info",
+        "The modes in force: enforce, audit or off.",
+        (
+            (names | _named(("memory_mode", "cores_mode"), row.snapshot.modes), 1)
+            for names, row in ours
+        ),
     )
     yield _family(
         "hamipy_memory_path_info",
@@ -175,9 +239,43 @@ def families(state: NodeState, *, legacy: bool = False) -> Iterator[Metric]:
         ),
     )
     if legacy:
-        yield from _old_families(rows)
+        yield from _old_families(rows, bare)
+    yield from _mig_families(state, legacy)
     yield from _host_families(state, legacy)
     yield from _own_families(state)
+
+
+def _named(names: Sequence[str], values: Sequence[str]) -> dict[str, str]:
+    return dict(zip(names, values, strict=False), **_ZONE)
+
+
+def _bare_rows(state: NodeState) -> Iterator[_BareRow]:
+    for pod, given, card, _ in bare_containers(state.owners or {}, state.slices, state.cards):
+        values = {
+            "hami_vgpu_memory_used_bytes": card.used if card else None,
+            "hami_container_device_memory_bytes": card.used if card else None,
+            "hami_vgpu_memory_limit_bytes": given.memory or (card.total if card else None),
+            "hami_container_device_utilization_ratio": card.utilization if card else None,
+        }
+        labels = pod.namespace, pod.name, given.container, str(given.position), given.uuid
+        yield _BareRow(labels, values, pod)
+
+
+def _bare_samples(
+    rows: list[_BareRow], name: str, labels: Sequence[str]
+) -> list[tuple[dict[str, str], float | None]]:
+    return [(_named(labels, row.labels), row.values[name]) for row in rows if name in row.values]
+
+
+def _mig_families(state: NodeState, legacy: bool) -> Iterator[Metric]:
+    pods = (pod for pod in (state.owners or {}).values() if not pod.is_over)
+    rows = sorted({(pod.namespace, pod.name, *one) for pod in pods for one in pod.mig})
+    labels = *_LABELS, "mig_uuid", "profile", "gpu_instance_id", "compute_instance_id"
+    text = "The MIG instance that HAMi gave a container."
+    yield _family("hami_mig_device_info", text, ((_named(labels, row), 1) for row in rows))
+    if legacy:
+        old = sorted({(*row[:5], row[7]) for row in rows})
+        yield _family("MigInfo", text, ((_named((*_OLD_LABELS, "instanceid"), r), 1) for r in old))
 
 
 def _family(name: str, text: str, samples: Iterable[tuple[dict[str, str], float | None]]) -> Metric:
@@ -195,14 +293,14 @@ def _rows(state: NodeState) -> list[_Row]:
     for found in sorted(state.slices, key=lambda found: found.snapshot.last_kernel_time):
         place = found.place
         pod = (state.owners or {}).get(place.owner)
-        if not pod and _is_forgotten(found, state):
+        if (not pod or pod.phase == "Deleted") and _is_forgotten(found, state):
             continue
         pod = pod or Pod("", place.owner)
         container = place.container or pod.container
         for card in found.snapshot.cards:
             labels = pod.namespace, pod.name, container, str(card.index), card.uuid
             if not card.denied:
-                rows[labels] = _Row(labels, found.snapshot, card, state.now)
+                rows[labels] = _Row(labels, found.snapshot, card, state.now, pod)
     return list(rows.values())
 
 
@@ -211,7 +309,8 @@ def _is_forgotten(found: Found, state: NodeState) -> bool:
     if not state.api_is_up or found.place.kind == "run":
         return False
     is_alive = snapshot.format == "hamipy" and any(card.used for card in snapshot.cards)
-    return not is_alive and state.now - snapshot.last_kernel_time > FORGET
+    last = max([snapshot.last_kernel_time, *(card.refused_at for card in snapshot.cards)])
+    return not is_alive and state.now - last > FORGET
 
 
 def _facts(snapshot: Snapshot) -> dict[str, str]:
@@ -221,17 +320,24 @@ def _facts(snapshot: Snapshot) -> dict[str, str]:
         "format": snapshot.format,
         "policy": snapshot.policy if is_ours else "",
         "priority": str(snapshot.priority),
+        "library": snapshot.library or "",
     }
 
 
-def _old_families(rows: list[_Row]) -> Iterator[Metric]:
-    labelled = [(dict(zip(_OLD_LABELS, row.labels, strict=True), **_ZONE), row) for row in rows]
+def _owner(pod: Pod) -> dict[str, str]:
+    return {"workload": pod.workload, "pod_uid": pod.uid}
+
+
+def _old_families(rows: list[_Row], bare: list[_BareRow]) -> Iterator[Metric]:
+    labelled = [(_named(_OLD_LABELS, row.labels), row) for row in rows]
     described = [(names | _parts(row), row) for names, row in labelled]
     for one in _FOR_EVERY_FORMAT:
         entries = described if one.old_name == "Device_memory_desc_of_container" else labelled
         if one.old_name:
-            samples = ((names, one.value(row)) for names, row in entries)
-            yield _family(one.old_name, one.help, samples)
+            samples = [(names, one.value(row)) for names, row in entries]
+            yield _family(
+                one.old_name, one.help, samples + _bare_samples(bare, one.name, _OLD_LABELS)
+            )
 
 
 def _parts(row: _Row) -> dict[str, str]:
@@ -242,28 +348,50 @@ def _parts(row: _Row) -> dict[str, str]:
 
 
 def _host_families(state: NodeState, legacy: bool) -> Iterator[Metric]:
-    def per_card(name: str, text: str, labels: Sequence[str], field: str) -> Metric:
-        samples = []
-        for card in state.cards:
-            model = card.name if card.name.startswith("NVIDIA-") else f"NVIDIA-{card.name}"
-            values = str(card.index), card.uuid, model, state.node
-            samples.append((dict(zip(labels, values, strict=False), **_ZONE), getattr(card, field)))
-        return _family(name, text, samples)
+    def identity(card: CardInfo) -> tuple[str, ...]:
+        model = card.name if card.name.startswith("NVIDIA-") else f"NVIDIA-{card.name}"
+        return str(card.index), card.uuid, model, state.node
+
+    def per_card(
+        name: str, text: str, labels: Sequence[str], value: Callable[[CardInfo], float | None]
+    ) -> Metric:
+        return _family(name, text, ((_named(labels, identity(c)), value(c)) for c in state.cards))
 
     memory, use = "Memory in use on the whole card.", "Use of the whole card, from 0 to 100."
     new = "device_index", "device_uuid", "device_type", "node"
-    yield per_card("hami_host_gpu_memory_used_bytes", memory, new, "used")
-    yield per_card("hami_host_gpu_utilization_ratio", use, new, "utilization")
+    yield per_card("hami_host_gpu_memory_used_bytes", memory, new, lambda card: card.used)
+    yield per_card("hami_host_gpu_utilization_ratio", use, new, lambda card: card.utilization)
     yield per_card(
         "hami_host_gpu_memory_controller_utilization_ratio",
         "Use of the card's memory controller, from 0 to 100.",
-        new[:3],
-        "memory_utilization",
+        new,
+        lambda card: card.memory_utilization,
+    )
+    yield per_card(
+        "hami_host_gpu_temperature_celsius",
+        "The card's temperature.",
+        new,
+        lambda card: card.temperature,
+    )
+    yield per_card(
+        "hami_host_gpu_power_usage_watts",
+        "The card's power draw.",
+        new,
+        lambda card: card.milliwatts and card.milliwatts / 1000,
+    )
+    yield _family(
+        "hami_host_gpu_ecc_errors_total",
+        "ECC errors over the card's life.",
+        (
+            (_named(new, identity(card)) | {"error_type": kind}, errors)
+            for card in state.cards
+            for kind, errors in zip(("corrected", "uncorrected"), card.ecc_errors, strict=True)
+        ),
     )
     if legacy:
         old = "deviceidx", "deviceuuid", "devicetype", "nodeid"
-        yield per_card("HostGPUMemoryUsage", memory, old, "used")
-        yield per_card("HostCoreUtilization", use, old, "utilization")
+        yield per_card("HostGPUMemoryUsage", memory, old, lambda card: card.used)
+        yield per_card("HostCoreUtilization", use, old, lambda card: card.utilization)
 
 
 @cache

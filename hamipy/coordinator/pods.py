@@ -1,44 +1,38 @@
-"""The names of this node's pods, from the Kubernetes API."""
+"""Asking the Kubernetes API about this node, its pods and their namespaces."""
 
 from __future__ import annotations
 
 import json
-import logging
 import os
 import socket
-import threading
-import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal
 
+from hamipy.coordinator.objects import Pod, claims_of, read_pod, selects
 from hamipy.errors import HamipyError
 
-log = logging.getLogger(__name__)
+Kind = Literal["pods", "namespaces", "nodes"]
 
 TIMEOUT = 5
-SHORTEST_WAIT = 2.0
-LONGEST_WAIT = 60.0
+WATCH_SECONDS = 120
 _CLAIM_VERSIONS = ("v1", "v1beta2", "v1beta1")
 
 
 class ClusterError(HamipyError):
     """The Kubernetes API cannot be used."""
 
+    status: int | None = None
+    """The HTTP status, if the server answered."""
+
 
 class ClientMissingError(ClusterError):
     """The optional extra is not installed."""
 
 
-class Pod(NamedTuple):
-    namespace: str
-    name: str
-    container: str = ""
-    """For a claim: the first container that uses it."""
-
-
 class Cluster:
-    """Asks through the official client. It needs `list` on pods and `get` on resourceclaims."""
+    """Asks through the official client. The chart's rbac.yaml has the rights that it needs."""
 
     def __init__(self, kubeconfig: Path | None, node: str) -> None:
         try:
@@ -61,36 +55,72 @@ class Cluster:
         settings.retries = 0
         api = client.ApiClient(settings)
         self._core, self._custom = client.CoreV1Api(api), client.CustomObjectsApi(api)
-        self._node = node
+        self.node = node
         self._claim_uids: dict[tuple[str, str], str] = {}
 
     def owners(self) -> dict[str, Pod]:
         """By the UID of each pod, and of each of its resource claims."""
-        try:
-            return self._owners()
-        except Exception as error:  # the client's, urllib3's, or an answer of another shape
-            raise ClusterError(f"the Kubernetes API failed: {_one_line(error)}") from error
+        items, _ = self.listing("pods")
+        return {uid: pod for item in reversed(items) for uid, pod in self.owners_of(item).items()}
 
-    def _owners(self) -> dict[str, Pod]:
-        listing = _ask(
-            self._core.list_pod_for_all_namespaces,
-            field_selector=f"spec.nodeName={self._node}",
-            resource_version="0",  # from the API server's cache
-        )
-        owners, claim_uids = {}, {}
-        for item in listing["items"] or []:
-            metadata = item["metadata"]
-            pod = owners[metadata["uid"]] = Pod(metadata["namespace"], metadata["name"])
+    def owners_of(self, item: Any) -> dict[str, Pod]:
+        with _as_cluster_error():
+            pod = read_pod(item)
+            owners = {pod.uid: pod}
             # A static pod's folder is named after the kubelet's own UID for it.
-            if mirrored := metadata.get("annotations", {}).get("kubernetes.io/config.mirror"):
-                owners.setdefault(mirrored, pod)
-            for claim, container in _claims_of(item):
-                key = metadata["uid"], claim
+            annotations = item["metadata"].get("annotations", {})
+            if mirrored := annotations.get("kubernetes.io/config.mirror"):
+                owners[mirrored] = pod
+            for claim, container in claims_of(item):
+                key = pod.uid, claim
                 if uid := self._claim_uids.get(key) or self._claim_uid(pod.namespace, claim):
-                    claim_uids[key] = uid
+                    self._claim_uids[key] = uid
                     owners.setdefault(uid, pod._replace(container=container))
-        self._claim_uids = claim_uids
-        return owners
+            return owners
+
+    def listing(self, kind: Kind, version: str = "0") -> tuple[list[Any], str]:
+        """From the API server's cache, and no older than `version`. Gives its version too."""
+        with _as_cluster_error():
+            answer = json.loads(self._list(kind, TIMEOUT, resource_version=version).data)
+            if kind == "pods":
+                self._claim_uids = {}
+            return answer["items"] or [], answer["metadata"]["resourceVersion"]
+
+    def changes(self, kind: Kind, version: str) -> Iterator[tuple[Any, bool]]:
+        """Each object that changes after `version`, and whether it was deleted. It ends soon."""
+        options = {"watch": True, "resource_version": version, "timeout_seconds": WATCH_SECONDS}
+        with _as_cluster_error(), self._list(kind, WATCH_SECONDS + TIMEOUT, **options) as lines:
+            for event in map(json.loads, lines):
+                if event["type"] == "ERROR":
+                    return
+                yield event["object"], event["type"] == "DELETED"
+
+    def post_event(self, event: dict[str, Any]) -> None:
+        with _as_cluster_error():
+            _ask(self._core.create_namespaced_event, event["metadata"]["namespace"], event)
+
+    def keeps_pod_here(self, namespace: str, name: str) -> bool:
+        """Whether that DaemonSet will start another pod on this node."""
+        try:
+            with _as_cluster_error():
+                where = "apps", "v1", namespace, "daemonsets", name
+                found = _ask(self._custom.get_namespaced_custom_object, *where)
+                nodes, _ = self.listing("nodes", "")
+                is_wanted = any(selects(found, node) for node in nodes)
+                return is_wanted and "deletionTimestamp" not in found["metadata"]
+        except ClusterError as error:
+            if error.status in (401, 403, 404):  # an uninstall takes our rights away too
+                return False
+            raise
+
+    def _list(self, kind: Kind, seconds: float, **options: Any) -> Any:
+        method, selector = {
+            "pods": (self._core.list_pod_for_all_namespaces, f"spec.nodeName={self.node}"),
+            "namespaces": (self._core.list_namespace, ""),
+            "nodes": (self._core.list_node, f"metadata.name={self.node}"),
+        }[kind]
+        options |= {"_preload_content": False, "_request_timeout": (TIMEOUT, seconds)}
+        return method(field_selector=selector, **options)
 
     def _claim_uid(self, namespace: str, name: str) -> str | None:
         for version in _CLAIM_VERSIONS:
@@ -104,11 +134,11 @@ class Cluster:
         return None
 
 
-def connect(kubeconfig: Path | None, node: str) -> Cluster | None:
+def connect(kubeconfig: Path | None, node: str | None) -> Cluster | None:
     """None outside a pod, unless a kubeconfig is named: no server is ever guessed."""
     if not kubeconfig and not os.environ.get("KUBERNETES_SERVICE_HOST"):
         return None
-    return Cluster(kubeconfig, node)
+    return Cluster(kubeconfig, node or host_name())
 
 
 def host_name() -> str:
@@ -116,68 +146,24 @@ def host_name() -> str:
     return socket.gethostname().lower()
 
 
-class Names:
-    """The latest answer, fetched in the background so that no scrape waits for the API."""
-
-    def __init__(self, fetch: Callable[[], dict[str, Pod]]) -> None:
-        self.owners: dict[str, Pod] = {}
-        self.is_up = False
-        self._fetch = fetch
-        self._asked: set[str] = set()
-        self._wanted = threading.Event()
-        self._warned = False
-
-    def start(self) -> None:
-        threading.Thread(target=self._run, name="names", daemon=True).start()
-
-    def expect(self, uids: Iterable[str]) -> None:
-        """Fetch soon if one of these is new."""
-        unknown = set(uids) - self.owners.keys()
-        if unknown - self._asked:
-            self._wanted.set()
-        self._asked = unknown
-
-    def refresh(self) -> None:
-        try:
-            self.owners, self.is_up, self._warned = self._fetch(), True, False
-        except ClusterError as error:
-            self.is_up = False
-            if not self._warned:
-                log.warning("%s; new slices are labelled by UID meanwhile", error)
-            self._warned = True
-
-    def _run(self) -> None:
-        failures = 0
-        while True:
-            self._wanted.clear()
-            self.refresh()
-            failures = 0 if self.is_up else min(failures + 1, 10)
-            time.sleep(SHORTEST_WAIT * max(1, failures))
-            if self.is_up:
-                self._wanted.wait(LONGEST_WAIT)
+@contextmanager
+def _as_cluster_error() -> Iterator[None]:
+    try:
+        yield
+    except ClusterError:
+        raise
+    except Exception as error:  # the client's, urllib3's, or an answer of another shape
+        failure = ClusterError(f"the Kubernetes API failed: {_one_line(error)}")
+        failure.status = getattr(error, "status", None)
+        raise failure from error
 
 
-def _ask(method: Callable[..., Any], *arguments: str, **options: str) -> Any:
+def _ask(method: Callable[..., Any], *arguments: Any) -> Any:
     """Plain JSON: the client's models cost far more time and memory."""
-    response = method(*arguments, **options, _preload_content=False, _request_timeout=TIMEOUT)
-    return json.loads(response.data)
-
-
-def _claims_of(pod: Any) -> list[tuple[str, str]]:
-    """The name of each of the pod's claims, and the first container that uses it."""
-    users = {
-        claim["name"]: container["name"]
-        for container in reversed(pod["spec"]["containers"])
-        for claim in container.get("resources", {}).get("claims", [])
-    }
-    named = pod["spec"].get("resourceClaims", [])
-    generated = pod.get("status", {}).get("resourceClaimStatuses", [])
-    return [
-        (claim["resourceClaimName"], users.get(claim["name"], ""))
-        for claim in [*named, *generated]
-        if claim.get("resourceClaimName")
-    ]
+    return json.loads(method(*arguments, _preload_content=False, _request_timeout=TIMEOUT).data)
 
 
 def _one_line(error: Exception) -> str:
+    if getattr(error, "status", None):
+        return f"{getattr(error, 'status', '')} {getattr(error, 'reason', '')}"
     return " ".join(str(error).split())[:200] or type(error).__name__

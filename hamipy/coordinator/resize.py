@@ -1,64 +1,38 @@
-"""Changing a running slice's limits, and finding the slice by its pod."""
+"""Changing a running slice's limits and modes."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from pathlib import Path
 
-from hamipy.coordinator.pods import Pod
-from hamipy.coordinator.scan import Found
 from hamipy.errors import HamipyError
 from hamipy.slice import CacheFile, Card, Snapshot
-from hamipy.slice.registry import list_slices
-
-# As much as `smi --node` shows, so that no pod's name is taken for the start of an id by chance.
-_SHORT_ID = {"run": 4, "container": 8, "claim": 8}
+from hamipy.slice.modes import ModeChoice
 
 
-def whole_id(slices: Sequence[Found], name: str) -> str:
-    """The id or UID that `name` is the start of, or else `name`."""
-    places = (found.place for found in slices)
-    ids = {p.owner for p in places if len(name) >= _SHORT_ID[p.kind] and p.owner.startswith(name)}
-    if len(ids) > 1 and name not in ids:
-        raise HamipyError(f"{name!r} is the start of several ids: {', '.join(sorted(ids))}")
-    return ids.pop() if len(ids) == 1 else name
+def change_modes(file: CacheFile, choice: ModeChoice) -> list[str]:
+    before = file.read(details=False)
+    file.choose_modes(choice)
+    after = file.read(details=False)
+    lines = [f"mode {before.modes} -> {after.modes}"]
+    if after.started_off and set(after.modes) != {"off"}:
+        lines.append(
+            f"  processes that began under off stay so until restarted: {after.started_off}"
+        )
+    if after.library == "0.1.0" and set(after.modes) != {"enforce"}:
+        lines.append("  processes of release 0.1.0 know no modes, and are held as before")
+    if after.modes.memory == "enforce" != before.modes.memory:
+        lines += filter(None, map(_over_limit, after.cards))
+    return lines
 
 
-def queued_pods(slices: Sequence[Found]) -> dict[str, Pod]:
-    """The pods of this machine's queues, by the ids of their slices that have a card."""
-    named = {}
-    for home in {found.place.shelf.path.parent for found in slices if found.place.kind == "run"}:
-        with suppress(OSError):
-            for run in list_slices(home, clean=False):
-                namespace, _, name = run.labels.get("pod", "").partition("/")
-                if name and run.cards and (namespace + name).isprintable():
-                    named[run.id] = Pod(namespace, name)
-    return named
-
-
-def find_slice(
-    slices: Sequence[Found], owners: Mapping[str, Pod] | None, name: str, container: str | None
-) -> Found:
-    """`name` is a pod's [NAMESPACE/]NAME, the UID of a pod or claim, or a `hamipy run` id."""
-    matches = {}
-    for found in sorted(slices, key=lambda found: found.snapshot.last_kernel_time):
-        uid = found.place.owner
-        pod = (owners or {}).get(uid, Pod("", uid))
-        full_name = f"{pod.namespace}/{pod.name}".lstrip("/")
-        its_container = found.place.container or pod.container
-        if name in (uid, pod.name, full_name) and container in (None, its_container):
-            claim = f" (claim {uid})" if found.place.kind == "claim" else ""
-            matches[f"--pod {full_name} --container {its_container}{claim}"] = found
-    if len(matches) > 1:
-        raise HamipyError(f"{name!r} has several slices; choose one: {'; '.join(sorted(matches))}")
-    if not matches:
-        what = f"container {container!r} of {name!r}" if container else repr(name)
-        hint = "a slice appears at its first CUDA call"
-        if owners is None:
-            hint = "give the pod's UID, or --kubeconfig to look its name up"
-        raise HamipyError(f"there is no slice of {what} on this machine: {hint}")
-    return next(iter(matches.values()))
+def _over_limit(card: Card) -> str:
+    if not 0 < card.limit < card.used:
+        return ""
+    return (
+        f"  {_size(card.used)} is in use, and nothing is freed: new allocations are refused "
+        f"until use falls below {_size(card.limit + card.grace)}"
+    )
 
 
 def resize(
@@ -130,18 +104,17 @@ def _check_ceilings(card: Card, number: int, memory: int | None, cores: int | No
 def _describe(
     snapshot: Snapshot, number: int, old: Card, new: Card, memory: int | None, cores: int | None
 ) -> list[str]:
-    changes, notes = [], []
+    changes: list[str] = []
+    notes: list[str] = []
     if memory is not None:
         changes.append(f"memory {_size(old.limit)} -> {_size(new.limit)}")
-        if 0 < new.limit < new.used:
-            notes.append(
-                f"  {_size(new.used)} is in use, and nothing is freed: new allocations are refused "
-                f"until use falls below {_size(new.limit + new.grace)}"
-            )
+        notes += filter(None, [_over_limit(new)] if snapshot.modes.memory == "enforce" else [])
     if cores is not None:
         changes.append(f"cores {_percent(old.cores)} -> {_percent(new.cores)}")
         if new.cores and snapshot.policy == "disable":
             notes.append("  the core limit has no effect: GPU_CORE_UTILIZATION_POLICY is disable")
+        elif new.cores and snapshot.modes.cores != "enforce":
+            notes.append(f"  the core limit has no effect in the mode {snapshot.modes.cores}")
         elif new.cores and snapshot.policy == "default" and not snapshot.switch_on:
             notes.append("  the core limit applies once another slice is busy on the card")
     return [f"card {number} ({new.uuid}): {', '.join(changes)}", *notes]

@@ -33,6 +33,8 @@ class Watched:
     look_at: float = 0
     faulty: bool = False
     warned: bool = False
+    retired: bool = False
+    """Its pod is over, so it is read only for the metrics."""
 
 
 class Watcher:
@@ -50,11 +52,7 @@ class Watcher:
 
     @property
     def unreadable(self) -> int:
-        return sum(one.faulty for one in self._all())
-
-    def owners(self) -> list[str]:
-        """The UIDs of the pods and claims that have a folder."""
-        return [one.place.owner for one in self._all() if one.place.kind != "run"]
+        return sum(one.faulty for one in self.all())
 
     def refresh(self, now: float) -> None:
         for shelf, known in self._shelves.items():
@@ -71,21 +69,21 @@ class Watcher:
                     one.look_at = now if now < one.settled_at else math.inf
                     self._reopen(one, now)
 
-    def pulses(self, now: float) -> list[tuple[CacheFile, Pulse]]:
+    def pulses(self, now: float) -> list[tuple[Watched, Pulse]]:
         """Each file once. A slice inside another is left out, or it would contend with itself."""
         pulses = []
-        files = {one.inode: one for one in self._all() if one.file}
+        files = {one.inode: one for one in self.all() if one.file and not one.retired}
         for one in files.values():
             try:
                 if one.file and one.outer not in files:
-                    pulses.append((one.file, one.file.pulse()))
+                    pulses.append((one, one.file.pulse()))
             except CacheError as error:
                 self._blame(one, error, now)
         return pulses
 
     def read(self, now: float) -> list[scan.Found]:
         found = []
-        for one in self._all():
+        for one in self.all():
             try:
                 if one.file:
                     snapshot = scan.read_slice(one.file, details=False)
@@ -95,15 +93,15 @@ class Watcher:
         return found
 
     def blame(self, file: CacheFile, error: CacheError, now: float) -> None:
-        for one in self._all():
+        for one in self.all():
             if one.file is file:
                 self._blame(one, error, now)
 
     def close(self) -> None:
-        for one in self._all():
+        for one in self.all():
             self._close(one)
 
-    def _all(self) -> list[Watched]:
+    def all(self) -> list[Watched]:
         return [one for known in self._shelves.values() for one in known.values()]
 
     def _list(self, shelf: scan.Shelf) -> dict[str, os.stat_result]:

@@ -14,13 +14,15 @@ from typing import Literal
 Origin = Literal["current", "other hamipy", "plugin", "broken"]
 
 PLAIN_NAME = "libvgpu.so"
+PRELOAD_NAME = "ld.so.preload"
 _NAME = re.compile(r"libvgpu\.so(\.[\w.+-]+)?", re.ASCII)
 _BACKUP = re.compile(r".*[._-](bak|backup|old|orig|original|save|tmp)", re.IGNORECASE)
 _SONAME = b"libhamipy.so\0"
-_LARGEST = 64 << 20
+_VERSION = re.compile(rb"hamipy library ([\w.+-]{1,32})\0")
+LARGEST = 64 << 20
 
 
-def library_names(folder: int) -> list[str]:
+def library_names(folder: int | os.PathLike[str]) -> list[str]:
     """HAMi mounts libvgpu.so.VERSION where that exists. An operator's backups are left alone."""
     names = filter(_NAME.fullmatch, os.listdir(folder))
     return sorted(name for name in names if not _BACKUP.fullmatch(name))
@@ -49,11 +51,21 @@ def origin_of(folder: int, name: str, ours: bytes) -> Origin:
         return "plugin"  # the link itself is kept and restored
     if not status or not stat.S_ISREG(status.st_mode) or not status.st_size:
         return "broken"
-    with _opened(folder, name) as fd:
-        content = os.pread(fd, min(status.st_size, _LARGEST), 0)
+    content = read(folder, name)
     if content == ours:
-        return "current"
+        return "current" if status.st_mode & stat.S_IROTH else "other hamipy"
     return "other hamipy" if _SONAME in content else "plugin"
+
+
+def read(folder: int, name: str) -> bytes:
+    with _opened(folder, name) as fd:
+        return os.pread(fd, min(os.fstat(fd).st_size, LARGEST), 0)
+
+
+def version_in(library: bytes) -> str:
+    """Of one of ours. The first release does not carry its own."""
+    found = _VERSION.search(library)
+    return found[1].decode() if found else "0.1.0"
 
 
 def _lease_is_refused(folder: int, name: str, kind: int) -> bool:
@@ -81,11 +93,11 @@ def remove(folder: int, name: str) -> None:
         os.unlink(name, dir_fd=folder)
 
 
-def write_new(folder: int, name: str, content: bytes) -> None:
+def write_new(folder: int, name: str, content: bytes, mode: int = 0o755) -> None:
     """Readable by all and on the disk, ready to be renamed into place."""
     remove(folder, name)
     with open(os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, dir_fd=folder), "wb") as file:
         file.write(content)
         file.flush()
-        os.fchmod(file.fileno(), 0o755)
+        os.fchmod(file.fileno(), mode)
         os.fsync(file.fileno())

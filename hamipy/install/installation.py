@@ -8,6 +8,7 @@ from __future__ import annotations
 import fcntl
 import os
 import signal
+import stat
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -17,14 +18,18 @@ from pathlib import Path
 from hamipy import paths
 from hamipy.errors import HamipyError
 from hamipy.install import files
+from hamipy.slice.shared import ORDERS_NAME, open_to_all
 
 STATE = ".hamipy"
 POLL = 0.25
 PATIENCE = 10.0
+MOUNTED_AS = "/usr/local/vgpu/libvgpu.so"
+_CURRENT_ORDERS = 5.0
+"""A running coordinator writes its orders anew within so many seconds."""
 
 _DESCRIPTIONS: dict[files.Origin, str] = {
-    "current": "hamipy",
-    "other hamipy": "another build of hamipy",
+    "current": "hamipy {}",
+    "other hamipy": "another build of hamipy, {}",
     "plugin": "the plugin's",
     "broken": "not a library",
 }
@@ -35,10 +40,18 @@ class InstallError(HamipyError):
 
 
 class Installation:
+    """`shared` is the folder that all pods share, and `mounted_as` the library's path in a pod."""
+
     def __init__(
-        self, folder: Path, say: Callable[[str], None], library: Path | None = None
+        self,
+        folder: Path,
+        say: Callable[[str], None],
+        library: Path | None = None,
+        *,
+        shared: Path | None = None,
+        mounted_as: str = MOUNTED_AS,
     ) -> None:
-        self._path, self._say = folder, say
+        self._path, self._say, self._shared, self._mounted_as = folder, say, shared, mounted_as
         self._library = (library or paths.library()).read_bytes()
         self._cleanup = ExitStack()
         self._installed: dict[str, tuple[int, int]] = {}
@@ -62,7 +75,7 @@ class Installation:
             if not _wait_for(self._put_in_place):
                 raise InstallError(f"a library in {str(self._path)!r} is being written: try again")
 
-    def watch(self, *, stay: bool = False) -> None:
+    def watch(self, *, stay: bool = False, after_coordinator: bool = False) -> None:
         """Keep ours in place until an undo or a signal. A signal leaves it installed."""
         stop: list[int] = []
         for number in (signal.SIGTERM, signal.SIGINT):
@@ -72,6 +85,10 @@ class Installation:
                 raise InstallError(f"another watcher is running on {str(self._path)!r}")
             with self._turn():
                 files.remove(self._state, "stop")
+            if after_coordinator and not self._may_begin():
+                self._say("waiting for the coordinator, so that no pod starts in a wrong mode")
+            while after_coordinator and not (stop or self._is_undone() or self._may_begin()):
+                time.sleep(POLL)
             self._say(f"watching {self._path}")
             self._keep_in_place(stop)
         if stay and not stop:
@@ -90,14 +107,38 @@ class Installation:
         if not _wait_for(lambda: not self._is_watched()):
             self._say("the watcher has not exited yet, but it will change nothing more")
 
-    def describe(self) -> None:
-        has_state = files.status_of(self._folder, STATE)
+    def libraries(self) -> dict[str, str]:
+        """What each name holds."""
+        found = {}
         for name in files.library_names(self._folder):
             origin = files.origin_of(self._folder, name, self._library)
-            kept = origin != "plugin" and has_state and files.status_of(self._state, name)
+            is_ours = origin in ("current", "other hamipy")
+            version = files.version_in(files.read(self._folder, name)) if is_ours else ""
+            found[name] = _DESCRIPTIONS[origin].format(version)
+        return found
+
+    def has_watcher(self) -> bool:
+        return bool(files.status_of(self._folder, STATE)) and self._is_watched()
+
+    def describe(self) -> None:
+        has_state = files.status_of(self._folder, STATE)
+        for name, description in self.libraries().items():
+            is_replaced = has_state and description != _DESCRIPTIONS["plugin"]
+            kept = is_replaced and files.status_of(self._state, name)
             note = f" (the plugin's is kept in {STATE}/)" if kept else ""
-            self._say(f"{name}: {_DESCRIPTIONS[origin]}{note}")
-        self._say(f"watcher: {'running' if has_state and self._is_watched() else 'not running'}")
+            self._say(f"{name}: {description}{note}")
+        self._say(f"watcher: {'running' if self.has_watcher() else 'not running'}")
+
+    def _is_undone(self) -> bool:
+        return bool(files.status_of(self._state, "stop"))
+
+    def _may_begin(self) -> bool:
+        """Once ours is in place it needs watching, whatever the coordinator does."""
+        with suppress(OSError):
+            written = self._shared and os.lstat(self._shared / ORDERS_NAME).st_mtime
+            if written and time.time() - written < _CURRENT_ORDERS:
+                return True
+        return bool(files.library_names(self._state))
 
     def _keep_in_place(self, stop: list[int]) -> None:
         complaint = ""
@@ -106,7 +147,7 @@ class Installation:
                 raise InstallError(f"{str(self._path / STATE)!r} was deleted")
             try:
                 with self._turn():
-                    if files.status_of(self._state, "stop"):
+                    if self._is_undone():
                         return
                     self._put_in_place()
                     self._hide_from_plugin()
@@ -120,12 +161,16 @@ class Installation:
     def _put_in_place(self) -> bool:
         """False if a library has to wait for its writer to finish."""
         done = True
+        self._mend_preload()
+        if self._shared:
+            with suppress(OSError):  # `doctor` tells of it
+                open_to_all(self._shared)
         for name in files.library_names(self._folder) or [files.PLAIN_NAME]:
             version = self._version(name)
             if version and self._installed.get(name) == version:
                 continue
             origin = files.origin_of(self._folder, name, self._library)
-            if files.is_being_written(self._folder, name) or self._version(name) != version:
+            if self._is_busy(name) or self._version(name) != version:
                 done = False
                 continue
             if origin == "current":
@@ -134,10 +179,39 @@ class Installation:
                 continue
             if origin == "plugin":
                 self._keep_original(name)
+            self._move_folder_away(name)
             self._write(name)
             kept = f"; the plugin's is kept in {STATE}/" if origin == "plugin" else ""
             self._say(f"{name}: installed hamipy{kept}")
         return done
+
+    def _mend_preload(self) -> None:
+        """A missing file, or one that names something else, is the plugin's to write."""
+        name = files.PRELOAD_NAME
+        status = files.status_of(self._folder, name)
+        if not status or stat.S_ISLNK(status.st_mode):
+            return
+        has_text = stat.S_ISREG(status.st_mode) and status.st_size
+        if (has_text and status.st_mode & stat.S_IROTH) or self._is_busy(name):
+            return
+        content = files.read(self._folder, name) if has_text else f"{self._mounted_as}\n".encode()
+        self._move_folder_away(name)
+        files.write_new(self._state, "new", content, 0o644)
+        os.rename("new", name, src_dir_fd=self._state, dst_dir_fd=self._folder)
+        self._say(f"{name}: mended, since pods could not read the library's name from it")
+
+    def _is_busy(self, name: str) -> bool:
+        """Only a regular file is opened to ask, since opening a device can have effects."""
+        status = files.status_of(self._folder, name)
+        is_file = status is not None and stat.S_ISREG(status.st_mode)
+        return is_file and files.is_being_written(self._folder, name)
+
+    def _move_folder_away(self, name: str) -> None:
+        status = files.status_of(self._folder, name)
+        if status and stat.S_ISDIR(status.st_mode):
+            kept = f"folder-{name}-{status.st_ino}"
+            os.rename(name, kept, src_dir_fd=self._folder, dst_dir_fd=self._state)
+            self._say(f"{name}: was a folder, which is now {STATE}/{kept}")
 
     def _hide_from_plugin(self) -> None:
         """A restarting plugin copies over the file, which would crash all who have it mapped.

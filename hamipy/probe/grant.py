@@ -2,20 +2,13 @@
 
 from __future__ import annotations
 
-import re
 from pathlib import Path
-from typing import NamedTuple
 
-from hamipy.probe.model import MIB, ProbeError
+from hamipy.grants import HAMI_KEY, VOLCANO_KEY, Grant, parse_grants
+from hamipy.probe.model import ProbeError
 
-KEYS = ("hami.io/vgpu-devices-allocated", "volcano.sh/vgpu-ids-new")
+KEYS = (HAMI_KEY, VOLCANO_KEY)
 LARGEST = 1 << 20
-_DEVICE = re.compile(r"([^,]+),([^,]+),\s*([0-9]{1,9})\s*,\s*([0-9]{1,3})\s*(,.*)?")
-
-
-class Grant(NamedTuple):
-    memory: int
-    cores: int
 
 
 def read_grants(path: str | Path, factor: int = 1) -> list[dict[str, Grant]]:
@@ -28,7 +21,10 @@ def read_grants(path: str | Path, factor: int = 1) -> list[dict[str, Grant]]:
     if len(raw) > LARGEST:
         raise ProbeError(f"{str(path)!r} is over 1 MiB, which no pod's annotations are")
     value = _assignment(raw.decode("utf-8-sig", errors="replace"))
-    containers = [_container(entry, factor, path) for entry in value.split(";")]
+    try:
+        containers = parse_grants(value, factor)
+    except ValueError as error:
+        raise ProbeError(f"{str(path)!r} has {error}") from error
     if not any(containers):
         raise ProbeError(
             f"{str(path)!r} grants no NVIDIA card under {' or '.join(KEYS)}: mount "
@@ -44,13 +40,3 @@ def _assignment(text: str) -> str:
             return value.strip().strip("\"'")
     # The Downward API writes a single annotation bare.
     return lines[0] if len(lines) == 1 and "=" not in lines[0] else ""
-
-
-def _container(entry: str, factor: int, path: str | Path) -> dict[str, Grant]:
-    grants = {}
-    for device in filter(str.strip, entry.split(":")):
-        if not (match := _DEVICE.fullmatch(device)):
-            raise ProbeError(f"{str(path)!r} has {device[:80]!r}, not UUID,TYPE,MEMORY,CORES")
-        if match[2].strip().upper().startswith("NVIDIA"):
-            grants[match[1].strip()] = Grant(int(match[3]) * factor * MIB, int(match[4]))
-    return grants

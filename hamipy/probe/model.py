@@ -7,10 +7,12 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from hamipy.errors import HamipyError
+from hamipy.slice import Modes
 
 MIB = 1 << 20
 Status = Literal["pass", "fail", "skip", "off", "unknown"]
-"""`skip`: it does not apply. `off`: policy has turned the limit off. `unknown`: could not tell."""
+"""`skip`: it does not apply. `off`: policy, a mode or grace has set the limit aside.
+`unknown`: could not tell."""
 
 
 class ProbeError(HamipyError):
@@ -111,6 +113,9 @@ class Report:
     """Which of `memory` and `cores` were seen to hold, on every card that has such a limit."""
     doubt: str = ""
     """Why there is no verdict, if no single result says it."""
+    modes: Modes = Modes()  # noqa: RUF009 - a tuple
+    grace: int = 0
+    """How far the operator lets the slice pass its memory limit."""
 
     def having(self, status: Status) -> list[Result]:
         return [result for result in self.results if result.status == status]
@@ -132,14 +137,26 @@ class Report:
             return f"The limits do not hold{where}: {_names(failed)} failed."
         if self.exit_code:
             return f"Could not tell{where}: {self.doubt or self.having('unknown')[0].finding.seen}."
-        off = " The core cap is off by policy." if self.having("off") else ""
+        by_policy = self.modes.cores == "enforce" and any(
+            result.check.startswith("compute.") for result in self.having("off")
+        )
+        off = " The core cap is off by policy." * by_policy
         claims = {
             ("memory", "cores"): "The memory limit and the core cap hold",
             ("memory",): "The memory limit holds",
             ("cores",): "The core cap holds",
         }
+        if aside := _aside(self.modes, self.grace):
+            held = f"{claims[self.proved]}." if self.proved else "No limit was proved."
+            return f"{aside}{where}. {held}{off}"
         claim = claims.get(self.proved, "The checks that ran passed, but prove no limit")
         return f"{claim}{where}.{off}"
+
+
+def _aside(modes: Modes, grace: int) -> str:
+    parts = [f"is in the mode {modes}"] * (modes != Modes())
+    parts += [f"has {mib(grace)} of grace"] * bool(grace and modes.memory == "enforce")
+    return f"The slice {' and '.join(parts)}" if parts else ""
 
 
 def _names(results: Iterable[Result]) -> str:

@@ -13,7 +13,7 @@ from hamipy.probe.checks import Check, list_checks
 from hamipy.probe.checks.base import breach
 from hamipy.probe.child import Crashed, Hung, Interrupted
 from hamipy.probe.grant import read_grants
-from hamipy.probe.model import Card, Concluded, Finding, ProbeError, Report, Result
+from hamipy.probe.model import Card, Concluded, Finding, ProbeError, Report, Result, mib
 from hamipy.probe.target import Options, Target
 from hamipy.probe.worker.driver import CudaError, Lacking
 from hamipy.probe.worker.paths import BadMemory
@@ -93,6 +93,8 @@ def run_probe(
         seconds=time.monotonic() - began,
         proved=_proved(target, checks, results),
         doubt=_doubt(target, list_checks(only, quick=quick), results),
+        modes=target.modes,
+        grace=target.grace,
     )
 
 
@@ -145,7 +147,21 @@ def _run_each(
     return results
 
 
+def _set_aside(target: Target, check: Check) -> str:
+    """Why the operator does not mean this check to hold, or nothing."""
+    if check.group == "injection":
+        return "the slice is in the mode off" if set(target.modes) == {"off"} else ""
+    if check.group == "compute":
+        mode = target.modes.cores
+        return f"the core cap is in the mode {mode}" if mode != "enforce" else ""
+    if target.modes.memory != "enforce":
+        return f"the memory limit is in the mode {target.modes.memory}"
+    return f"the slice has {mib(target.grace)} of grace above its limit" if target.grace else ""
+
+
 def _run_one(target: Target, check: Check, card: Card | None) -> Finding:
+    if reason := _set_aside(target, check):
+        return Finding("off", reason)
     try:
         if check.on_slice:
             return check.on_slice(target)

@@ -12,11 +12,19 @@ from pathlib import Path
 import psutil
 
 from hamipy import paths
+from hamipy.grants import Grant
 from hamipy.probe.child import Crashed, Hung, Patience, Worker
-from hamipy.probe.grant import Grant
 from hamipy.probe.model import Card, ProbeError
 from hamipy.probe.survey import Device, take_survey, without_enforcers
-from hamipy.slice import CacheError, LimitError, SliceConfig, Snapshot, load_config, read_cache
+from hamipy.slice import (
+    CacheError,
+    LimitError,
+    Modes,
+    SliceConfig,
+    Snapshot,
+    load_config,
+    read_cache,
+)
 from hamipy.slice import Card as CacheCard
 from hamipy.slice.environment import loadable, prepend, sim_environment
 from hamipy.slice.launch import Slice
@@ -81,6 +89,7 @@ class Target:
             self.unreadable = str(error)
         self.survey = take_survey(self.environment, options.timeout, chosen=chosen)
         self.devices = [device for device in self.survey.devices if self._given(device)]
+        self.modes, self.grace = self._leniency()
         self.grants = self._own_grants()
         self.cards = sorted(map(self._card, self.devices), key=lambda card: card.index)
         if not self.cards and not (self.survey.fault and self.survey.enforcers):
@@ -110,6 +119,14 @@ class Target:
             raise ProbeError(f"cannot preload {str(self.library)!r}: there is no such file")
         preload = prepend(loadable(self.library), self.base.get("LD_PRELOAD", ""))
         return self.base | {"LD_PRELOAD": preload}
+
+    def _leniency(self) -> tuple[Modes, int]:
+        """The mode and the grace of the innermost slice. A file alone proves no library."""
+        is_ours = any(enforcer.ours for enforcer in self.survey.enforcers)
+        snapshot = snapshot_of(self.configs[0]) if is_ours and self.configs else None
+        if not snapshot:
+            return Modes(), 0
+        return snapshot.modes, max((card.grace for card in snapshot.cards), default=0)
 
     def _given(self, device: Device) -> bool:
         return all(config.admits(device.uuid) for config in self.configs)

@@ -10,7 +10,7 @@ from hamipy.slice.config import (
     parse_size,
     prepare_cache,
 )
-from hamipy.slice.model import Card, Failure, Holder, Kinds, Process, Snapshot, Use
+from hamipy.slice.model import Card, Failure, Holder, Kinds, Modes, Process, Snapshot, Use
 
 __all__ = [
     "CacheError",
@@ -20,6 +20,7 @@ __all__ = [
     "Holder",
     "Kinds",
     "LimitError",
+    "Modes",
     "Process",
     "SliceConfig",
     "Snapshot",

@@ -5,6 +5,7 @@ from __future__ import annotations
 import errno
 import os
 import threading
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -15,12 +16,16 @@ from hamipy.slice.model import (
     CAUSES,
     FORMATS,
     MEMORY_PATHS,
+    MODES,
     POLICIES,
     Card,
     CardPulse,
     Failure,
     Holder,
     Kinds,
+    Mode,
+    Modes,
+    Orders,
     Process,
     Pulse,
     Snapshot,
@@ -70,6 +75,21 @@ class CacheFile:
         """Change a limit, from the slice's next call on; 0 lifts it. Our format only."""
         limits = (lib.HS_UNSTATED if limit is None else limit for limit in (memory, cores))
         self._call(lib.hs_resize, card, *limits)
+
+    def choose_modes(self, choice: Mapping[str, Mode | None]) -> None:
+        """Set the mode of "memory", "cores" or both, in place of the node's; None ends that."""
+        for limit, mode in choice.items():
+            number = MODES.index(mode, 1) if mode else lib.HS_MODE_UNSET
+            self._call(lib.hs_choose_mode, Modes._fields.index(limit), number)
+
+    def give_orders(self, orders: Orders) -> None:
+        """Store the node's modes and grace. Unlike a lease, they last until others are given."""
+        fields = [MODES.index(mode, 1) for mode in orders[:2]], *orders[2:]
+        self._call(lib.hs_give_orders, ffi.new("struct hs_orders *", fields))
+
+    def trim(self) -> bool:
+        """Give back the disk space of a slice that has ended for good. Its figures stay."""
+        return bool(lib.hs_trim(self.fd))
 
     def lease_cores(self, card: int, percent: int, seconds: float) -> None:
         """Raise the core limit to `percent` for at most 10 s, except under the policy `force`."""
@@ -129,9 +149,8 @@ def _process(raw: Any, card_count: int) -> Process:
         if use.total or use.utilization
     )
     name, policy, path = text(raw.name), POLICIES[raw.policy], MEMORY_PATHS[raw.memory_path]
-    return Process(
-        raw.pid, raw.host_pid, raw.pid_namespace, name, policy, raw.meter_failed, uses, path
-    )
+    ids = raw.pid, raw.host_pid, raw.pid_namespace
+    return Process(*ids, name, policy, raw.meter_failed, uses, path, raw.started_off)
 
 
 def _card(index: int, raw: Any) -> Card:
@@ -157,6 +176,12 @@ def _card(index: int, raw: Any) -> Card:
         throttled_seconds=raw.throttled_ns / 1e9,
         active_at=raw.active_at / 1e9,
         throttled_at=raw.throttled_at / 1e9,
+        limit_stated=raw.limit_stated,
+        cores_stated=raw.cores_stated,
+        refused_at=raw.refused_at / 1e9,
+        audit_refusals=raw.waived,
+        audit_delay_seconds=raw.waived_ns / 1e9,
+        active_seconds=raw.active_ns / 1e9,
     )
 
 
@@ -201,14 +226,26 @@ def _pulse(raw: Any) -> Pulse:
         raw.utilization_switch,
         raw.last_kernel_time,
         cards,
+        orders_of(raw.orders),
+        MODES[raw.modes[lib.HS_CORES]],
+        sum(card.refusals for card in raw.cards[0 : raw.card_count]),
+        sum(card.waived for card in raw.cards[0 : raw.card_count]),
     )
+
+
+def orders_of(raw: Any) -> Orders:
+    memory, cores = (MODES[mode if mode < len(MODES) else 0] for mode in raw.modes)
+    return Orders(memory, cores, raw.grace_mib, raw.grace_ppm)
 
 
 def _snapshot(raw: Any, details: bool) -> Snapshot:
     processes = raw.processes[0 : raw.process_count if details else 0]
     cards = enumerate(raw.cards[0 : raw.card_count])
     switch = raw.feedback & lib.HS_FEEDBACK_SWITCH if raw.feedback else raw.utilization_switch
-    path = max((one.memory_path for one in raw.processes[0 : raw.process_count]), default=0)
+    living = raw.processes[0 : raw.process_count]
+    path = max((one.memory_path for one in living), default=0)
+    modes = Modes(*(MODES[mode] for mode in raw.modes))
+    is_paused = raw.recent_kernel < 0 or bool(raw.feedback & lib.HS_FEEDBACK_BLOCK)
     return Snapshot(
         format=FORMATS[raw.format],
         policy=POLICIES[raw.policy],
@@ -216,10 +253,16 @@ def _snapshot(raw: Any, details: bool) -> Snapshot:
         recent_kernel=raw.recent_kernel,
         utilization_switch=raw.utilization_switch,
         last_kernel_time=raw.last_kernel_time,
-        blocked=raw.recent_kernel < 0 or bool(raw.feedback & lib.HS_FEEDBACK_BLOCK),
+        blocked=is_paused and modes.cores != "off",
         switch_on=bool(switch),
         cards=tuple(_card(index, card) for index, card in cards if card.uuid[0] != b"\0"),
         processes=tuple(_process(process, raw.card_count) for process in processes),
         failures=tuple(map(_failure, raw.failures[0 : raw.failure_count if details else 0])),
         memory_path=MEMORY_PATHS[path],
+        modes=modes,
+        own_modes=any(raw.chosen),
+        library=text(raw.library) or None,
+        started_off=sum(one.started_off for one in living),
+        yields=bool(raw.feedback & lib.HS_FEEDBACK_YIELD) and modes.cores != "off",
+        waived=_failure(raw.waived) if details and raw.waived.number else None,
     )

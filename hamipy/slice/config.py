@@ -12,7 +12,8 @@ from typing import Any, Literal
 from hamipy._native import ffi, lib
 from hamipy.errors import HamipyError
 from hamipy.slice._calls import call, strings, text
-from hamipy.slice.model import MEMORY_PATHS, POLICIES, MemoryPath, Policy
+from hamipy.slice.cache import orders_of
+from hamipy.slice.model import MEMORY_PATHS, POLICIES, MemoryPath, Orders, Policy
 
 MAX_CARDS: int = lib.HS_CARDS
 """In one slice. A machine may have more."""
@@ -59,6 +60,8 @@ class SliceConfig:
     memory_path: MemoryPath | None = None
     """The path that is forced, or None if each process finds its own."""
     refuse_graphics: bool = False
+    orders: Orders | None = None
+    """The modes and the grace that the node has set for it, if any."""
 
     def _position(self, uuid: str) -> int | None:
         listed = [device[4:].lower() for device in self.devices]
@@ -122,6 +125,7 @@ def _config(level: Any) -> SliceConfig:
         further=tuple(zip(memory, cores, strict=True))[MAX_CARDS:],
         memory_path=MEMORY_PATHS[level.memory_path],
         refuse_graphics=level.refuse_graphics,
+        orders=orders_of(level.orders) if level.orders.modes[0] else None,
     )
 
 

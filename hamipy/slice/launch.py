@@ -15,7 +15,7 @@ from hamipy import paths
 from hamipy.errors import HamipyError
 from hamipy.nvml import CardInfo, NvmlError, find_card, list_cards, split_instances
 from hamipy.slice import container
-from hamipy.slice.cache import read_cache
+from hamipy.slice.cache import CacheFile, read_cache
 from hamipy.slice.config import (
     MAX_CARDS,
     LimitError,
@@ -34,7 +34,8 @@ from hamipy.slice.environment import (
     prepend,
     sim_environment,
 )
-from hamipy.slice.model import Snapshot
+from hamipy.slice.model import Modes, Snapshot
+from hamipy.slice.modes import is_inside_slice, parse_modes, refuse_loosening
 from hamipy.slice.registry import CACHE_NAME, Registration, SliceInfo, list_slices
 from hamipy.slice.usage import Usage, measure
 
@@ -56,7 +57,8 @@ class Slice:
     `memory` (bytes, or text such as "2000m") and `cores` hold on each card, and 0 is no limit; a
     sequence gives one value for each of `devices`. `devices` are NVML indices or UUIDs: none named
     means every card, and `["none"]` no card. A `cache` of your own is kept afterwards. `library` is
-    the enforcer to preload. `environment` (default: ours) is what `env` starts from.
+    the enforcer to preload. `environment` (default: ours) is what `env` starts from. `mode` is as
+    `hamipy run --mode` takes it, and leaves the enclosing slices in theirs.
     """
 
     def __init__(
@@ -68,8 +70,12 @@ class Slice:
         library: str | os.PathLike[str] | None = _OUR_LIBRARY,
         environment: Mapping[str, str] | None = None,
         labels: Mapping[str, str] | None = None,
+        mode: str | None = None,
     ) -> None:
         base = os.environ if environment is None else environment
+        modes = {} if mode is None else parse_modes(mode)
+        if cache:
+            refuse_loosening(modes, base)
         devices = [devices] if isinstance(devices, str) else devices
         outer = _enclosing(base)
         self._base, self._library = dict(base), library
@@ -112,6 +118,11 @@ class Slice:
         try:
             if library is not None and is_our_library(library):
                 prepare_cache(self.env, [card.uuid for card in self.cards])
+                with CacheFile(self.cache, write=True) as file:
+                    # An earlier run's `off` must not outlast that run.
+                    if cache and not file.read().processes and not is_inside_slice(base):
+                        file.choose_modes(dict.fromkeys(Modes._fields))
+                    file.choose_modes(modes)
             self._registration.publish(self.info)
             list_slices(home)  # clears away the dead
         except BaseException:

@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 Policy = Literal["default", "force", "disable"]
 Cause = Literal["slice", "card", "denied"]
 MemoryPath = Literal["kernel", "api"]
+Mode = Literal["enforce", "audit", "off"]
 Format = Literal["hamipy", "hami-1.2", "hami-1.1", "hami-1.1-shifted", "hami-0"]
 
 # In the order of the enums of csrc/slice/api.h.
@@ -15,6 +16,26 @@ POLICIES: tuple[Policy, ...] = ("default", "force", "disable")
 CAUSES: tuple[Cause, ...] = ("slice", "card", "denied")
 FORMATS: tuple[Format, ...] = ("hamipy", "hami-1.2", "hami-1.1", "hami-1.1-shifted", "hami-0")
 MEMORY_PATHS: tuple[MemoryPath | None, ...] = (None, "kernel", "api")
+MODES: tuple[Mode, ...] = ("enforce", "enforce", "audit", "off")  # the first is "not set"
+
+
+class Modes(NamedTuple):
+    memory: Mode = "enforce"
+    cores: Mode = "enforce"
+
+    def __str__(self) -> str:
+        """As `--mode` takes it."""
+        is_one = self.memory == self.cores
+        return self.memory if is_one else f"memory={self.memory},cores={self.cores}"
+
+
+class Orders(NamedTuple):
+    """What the node's operator has set for a slice. The two parts of the grace add up."""
+
+    memory: Mode = "enforce"
+    cores: Mode = "enforce"
+    grace_mib: int = 0
+    grace_ppm: int = 0
 
 
 class Kinds(NamedTuple):
@@ -57,6 +78,8 @@ class Process:
     uses: tuple[Use, ...]
     memory_path: MemoryPath | None = None
     """Where its memory is charged. None before it has chosen, and for an older library."""
+    started_off: bool = False
+    """It began in the mode `off`, so it is not counted, and no later mode reaches it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -91,6 +114,17 @@ class Card:
     """When the slice last launched, ran or waited to launch work, on `time.monotonic()`."""
     throttled_at: float
     """When the core limit last held up a launch, on `time.monotonic()`."""
+    limit_stated: int = 0
+    """What the pod asked for. `limit` differs once `hamipy set` has moved it."""
+    cores_stated: int = 0
+    refused_at: float = 0
+    """When the limit last refused a request, on `time.time()`; 0 if none is on record."""
+    audit_refusals: int = 0
+    """The requests that `audit` let pass, and `enforce` would have refused."""
+    audit_delay_seconds: float = 0
+    """How much longer its work under `audit` would have taken under `enforce`."""
+    active_seconds: float = 0
+    """The time in which it has had work, without pauses of over a second."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -139,6 +173,18 @@ class Snapshot:
     """Oldest first."""
     memory_path: MemoryPath | None = None
     """It is "api" if any live process is on that path, or else "kernel" if any is on that one."""
+    modes: Modes = Modes()  # noqa: RUF009 - a tuple
+    """In force."""
+    own_modes: bool = False
+    """`hamipy set` or `hamipy run` has chosen one of them, in place of the node's."""
+    library: str | None = None
+    """hamipy's version in the slice. None under HAMi-core, and before the first process."""
+    started_off: int = 0
+    """How many live processes began in the mode `off`."""
+    yields: bool = False
+    """Its launches wait while a slice of higher priority has work on the card."""
+    waived: Failure | None = None
+    """Of the requests that only `audit` let pass, the one at the highest use."""
 
 
 class CardPulse(NamedTuple):
@@ -165,3 +211,7 @@ class Pulse(NamedTuple):
     utilization_switch: int
     last_kernel_time: int
     cards: list[CardPulse]
+    orders: Orders = Orders()
+    cores_mode: Mode = "enforce"
+    refusals: int = 0
+    waived: int = 0

@@ -32,6 +32,9 @@ class CardUsage:
     """An allocation failed, so what the program would have asked for next is unknown."""
     took_what_it_saw: bool
     """The program asked how much there is and took most, so its peak may follow any limit."""
+    audit_refusals: int = 0
+    """The requests that `audit` let pass, and `enforce` would have refused."""
+    audit_delay_seconds: float = 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,11 +68,15 @@ class Usage:
         return sum(card.throttled_seconds for card in self.cards)
 
 
+def is_most_of(peak: int, seen: int) -> bool:
+    """Whether a program that sizes itself by the memory that it sees would have taken `peak`."""
+    return seen > 0 and peak >= min(_GREEDY_SHARE * seen, max(seen / 2, seen - _GREEDY_RESERVE))
+
+
 def _card_usage(card: Card, info: CardInfo | None, failures: Sequence[Failure]) -> CardUsage:
     failed = [f for f in failures if f.card == card.index and f.cause != "denied"]
     enough = max(card.peak, card.wanted, *(failure.used + failure.cost for failure in failed))
     seen = min(filter(None, (card.limit, info.total if info else None)), default=0)
-    most = min(_GREEDY_SHARE * seen, max(seen / 2, seen - _GREEDY_RESERVE))
     return CardUsage(
         index=info.index if info else card.index,
         uuid=card.uuid,
@@ -81,7 +88,9 @@ def _card_usage(card: Card, info: CardInfo | None, failures: Sequence[Failure]) 
         throttled_seconds=card.throttled_seconds,
         enough_memory=-(-enough // _MIB) * _MIB,
         is_lower_bound=bool(failed or card.wanted),
-        took_what_it_saw=bool(card.queries and seen) and card.peak >= most,
+        took_what_it_saw=bool(card.queries) and is_most_of(card.peak, seen),
+        audit_refusals=card.audit_refusals,
+        audit_delay_seconds=card.audit_delay_seconds,
     )
 
 

@@ -31,6 +31,10 @@ def _use(card: CardView) -> dict[str, Any]:
     return {
         "memory": {name: getattr(card, name) for name in memory} | {"by_kind": by_kind},
         "memory_path": card.memory_path,
+        "mode": card.modes._asdict() if card.modes else None,
+        "requested": dict(zip(("memory", "cores"), card.requested or (None, None), strict=True)),
+        "idle_seconds": card.idle_seconds,
+        "audit": {"refusals": card.audit_refusals, "delay_seconds": card.audit_delay_seconds},
         "cores": {
             "limit": card.cores,
             "lent": card.cores_lent,
@@ -46,7 +50,14 @@ def _use(card: CardView) -> dict[str, Any]:
 
 def _file(view: SliceView) -> dict[str, Any]:
     cache = str(view.cache) if view.cache else None
-    return {"cache": cache, "format": view.format, "nested": view.nested}
+    return {
+        "cache": cache,
+        "format": view.format,
+        "nested": view.nested,
+        "owner": view.owner or None,
+        "enforcer": view.enforcer or None,
+        "started_off": view.started_off,
+    }
 
 
 def _node_card(card: NodeCard) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -12,18 +13,29 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from hamipy import paths
+from hamipy.install.faults import file_fault, library_fault, preload_entries
+from hamipy.install.files import version_in
 from hamipy.nvml import CardInfo, NvmlError, list_cards, loaded_enforcer, split_instances
-from hamipy.slice import CacheError, LimitError, SliceConfig, Snapshot, load_config, read_cache
+from hamipy.slice import (
+    CacheError,
+    LimitError,
+    Modes,
+    SliceConfig,
+    Snapshot,
+    load_config,
+    read_cache,
+)
 from hamipy.slice.config import MAX_CARDS
 from hamipy.slice.environment import POLICY
 from hamipy.slice.launch import is_our_library
 from hamipy.views.gather import view_slice
 from hamipy.views.model import CardView
+from hamipy.views.terms import mode_note, started_off_note
 from hamipy.views.text import MIB, SMALLEST_CONTEXT, count, size, wrap
 
 _SYSTEM_PRELOAD = Path("/etc/ld.so.preload")
 _LARGE_CONTEXT = 640 * MIB
-_CACHE_SIZE = 4 * MIB
+_CACHE_SIZE = 64 << 10
 _CACHE = "CUDA_DEVICE_MEMORY_SHARED_CACHE"
 _MEMORY = "CUDA_DEVICE_MEMORY_LIMIT"
 _PATH = "HAMIPY_MEMORY_PATH"
@@ -60,11 +72,20 @@ def _driver(cards: Sequence[CardInfo]) -> Iterator[Finding]:
 
 
 def _preloads(environment: Mapping[str, str]) -> Iterator[tuple[str, str]]:
-    lists = {"LD_PRELOAD": environment.get("LD_PRELOAD", "")}
-    with suppress(OSError), _SYSTEM_PRELOAD.open(errors="replace") as file:
-        lists[str(_SYSTEM_PRELOAD)] = re.sub("#.*", "", file.read(65536))
-    for source, text in lists.items():
-        yield from ((source, entry) for entry in re.split(r"[ \t\n:]", text) if entry)
+    for entry in re.findall(r"[^ \t\n:]+", environment.get("LD_PRELOAD", "")):
+        yield "LD_PRELOAD", entry
+    with suppress(OSError):
+        yield from ((str(_SYSTEM_PRELOAD), entry) for entry in preload_entries(_SYSTEM_PRELOAD))
+
+
+def _why_unloaded(entry: str) -> str:
+    if "/" in entry and (fault := library_fault(Path(entry))):
+        return fault
+    try:
+        ctypes.CDLL(entry)
+    except OSError as error:
+        return f"cannot be loaded ({error})"
+    return "was not loaded when this process started"
 
 
 def _unloaded(environment: Mapping[str, str]) -> Iterator[Finding]:
@@ -74,23 +95,50 @@ def _unloaded(environment: Mapping[str, str]) -> Iterator[Finding]:
         return
     for source, entry in _preloads(environment):
         name = os.path.realpath(entry) if "/" in entry else f"/{entry}"
-        if name in maps or "$" in entry:
-            continue
-        state = "cannot be loaded" if os.path.isfile(entry) else "is not a file here"
-        mend = f"Correct the path or mount the library there. Ours is {paths.library()}"
-        yield Finding("FAIL", "preload", f"{source} names {entry!r}, which {state}.", mend)
+        if name not in maps and "$" not in entry:
+            text = f"{source} names {entry!r}, which {_why_unloaded(entry)}."
+            yield Finding("FAIL", "preload", text, _mend_for(source))
+
+
+def _mend_for(source: str) -> str:
+    if source == "LD_PRELOAD":
+        return f"Correct the path or mount the library there. Ours is {paths.library()}"
+    return "On the node, run `hamipy install`, and then restart this pod."
+
+
+def _no_enforcer(environment: Mapping[str, str]) -> Finding:
+    text = "No enforcer is loaded, so no limit holds."
+    mend = f"Set LD_PRELOAD={paths.library()}, or name it in {_SYSTEM_PRELOAD}."
+    libraries = [(source, Path(e)) for source, e in _preloads(environment) if "libvgpu" in e]
+    if "CUDA_DISABLE_CONTROL" in environment:
+        mend = "Take CUDA_DISABLE_CONTROL out of the pod: the plugin omits the preload for it."
+    elif os.path.lexists(_SYSTEM_PRELOAD) and (fault := file_fault(_SYSTEM_PRELOAD)):
+        text, mend = f"{text} {_SYSTEM_PRELOAD} {fault}.", _mend_for(str(_SYSTEM_PRELOAD))
+    elif libraries and (fault := library_fault(libraries[0][1])):
+        text, mend = f"{text} {libraries[0][1]} {fault}.", _mend_for(libraries[0][0])
+    return Finding("FAIL", "preload", text, mend)
 
 
 def _preload(environment: Mapping[str, str], wanted: bool) -> Iterator[Finding]:
     yield from _unloaded(environment)
-    if enforcer := loaded_enforcer():
-        kind = "hamipy's library" if _is_ours(enforcer) else "An enforcer other than hamipy's"
-        yield Finding("ok", "preload", f"{kind} is loaded: {enforcer}")
-    elif wanted:
-        mend = f"Set LD_PRELOAD={paths.library()}, or name it in {_SYSTEM_PRELOAD}."
-        if "CUDA_DISABLE_CONTROL" in environment:
-            mend = "Take CUDA_DISABLE_CONTROL out of the pod: the plugin omits the preload for it."
-        yield Finding("FAIL", "preload", "No enforcer is loaded, so no limit holds.", mend)
+    if not (enforcer := loaded_enforcer()):
+        yield from [_no_enforcer(environment)] * wanted
+    elif _is_ours(enforcer):
+        version = version_in(Path(enforcer).read_bytes())
+        yield Finding("ok", "preload", f"hamipy's library is loaded: {enforcer}, version {version}")
+        if fault := file_fault(Path(enforcer)):
+            text = f"{enforcer} {fault}: other users' processes have no limit."
+            yield Finding("warn", "preload", text, "Make it readable by all.")
+    else:
+        yield Finding("ok", "preload", f"An enforcer other than hamipy's is loaded: {enforcer}")
+
+
+def judge_modes(modes: Modes, started_off: int) -> Iterator[Finding]:
+    if note := mode_note(modes):
+        mend = "The operator chooses the mode; `hamipy report` shows what enforce would do."
+        yield Finding("warn", "mode", note, mend)
+    if started_off and set(modes) != {"off"}:
+        yield Finding("FAIL", "mode", started_off_note(started_off, modes), "Restart them.")
 
 
 def _is_ours(library: str) -> bool:
@@ -115,7 +163,7 @@ def _spelling(environment: Mapping[str, str], cards: Sequence[CardInfo]) -> Iter
             yield Finding("warn", "limits", text, "Write a whole number and m, as in 2000m.")
 
 
-def _memory(card: CardView) -> Finding:
+def judge_memory(card: CardView) -> Finding:
     where, limit = f"Card {card.info.index}", card.limit
     # With one process in the slice, its contexts' charge is a measure of what a context takes here.
     known = card.by_kind.context if card.by_kind and len(card.processes) == 1 else 0
@@ -210,7 +258,7 @@ def _policy(
     if "paused" in states:
         text = "Launches are paused for a slice of higher priority."
         yield Finding("warn", "policy", text, "If that lasts, see that the node's monitor runs.")
-    if not any(card.cores for card in cards):
+    if not any(card.cores and (card.modes or Modes()).cores == "enforce" for card in cards):
         return
     if config.policy == "disable":
         yield Finding("FAIL", "policy", f"{POLICY}=disable turns the core cap off.", mend)
@@ -274,8 +322,11 @@ def examine(environment: Mapping[str, str]) -> Iterator[Finding]:
         mend = "In a pod, request GPU memory. On a host, use `hamipy run --memory SIZE -- ...`."
         yield Finding("warn", "limits", "No limit is set: this is not a slice.", mend)
         return
-    views = view_slice(environment).cards if cards else []
-    yield from map(_memory, views)
+    view = view_slice(environment) if cards else None
+    views = view.cards if view else []
+    yield from map(judge_memory, views)
+    if view and views and _enforced_by_us():
+        yield from judge_modes(views[0].modes or Modes(), view.started_off)
     yield from _cards(environment, configs, cards)
     if cards and _enforced_by_us():
         yield _memory_path(configs[0], views, cards[0].simulated)

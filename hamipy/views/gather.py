@@ -10,11 +10,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from hamipy.nvml import CardInfo, NvmlError, find_card, list_cards, loaded_enforcer, split_instances
-from hamipy.slice import CacheError, Card, SliceConfig, Snapshot, load_config, read_cache
+from hamipy.slice import CacheError, Card, Modes, SliceConfig, Snapshot, load_config, read_cache
 from hamipy.slice.config import MAX_CARDS
 from hamipy.slice.model import MemoryPath, Policy
 from hamipy.views.model import CardView, ProcessView, SliceView, Throttle
-from hamipy.views.text import size
+from hamipy.views.terms import mode_note, moves, started_off_note
+from hamipy.views.text import printable, size
 
 _RECENT_SECONDS = 1.5
 _COMMAND_MAX = 1024
@@ -37,6 +38,20 @@ def card_numbers(snapshot: Snapshot, environment: Mapping[str, str]) -> dict[int
     infos = cards_or_none(environment)
     known = {info.uuid: info.index for info in infos if len(infos) > MAX_CARDS}
     return {card.index: known.get(card.uuid, card.index) for card in snapshot.cards}
+
+
+def enforcer_of(snapshot: Snapshot) -> str:
+    if snapshot.format == "hamipy":
+        return f"hamipy {printable(snapshot.library or '')}".strip()
+    return f"HAMi-core ({snapshot.format.removeprefix('hami-')})"
+
+
+def _idle_seconds(snapshot: Snapshot, card: Card) -> float | None:
+    if snapshot.format != "hamipy":
+        return (
+            max(time.time() - snapshot.last_kernel_time, 0) if snapshot.last_kernel_time else None
+        )
+    return max(time.monotonic() - card.active_at, 0) if card.active_at else None
 
 
 def _command_line(pid: int) -> list[str]:
@@ -91,6 +106,8 @@ def _throttle(snapshot: Snapshot, card: Card, policy: Policy) -> tuple[Throttle,
         return "paused", "launches wait for a slice of higher priority"
     if not card.cores:
         return "no cap", ""
+    if snapshot.modes.cores != "enforce":
+        return "cap off", f"the cores are in the mode {snapshot.modes.cores}"
     if policy == "disable":
         return "cap off", "GPU_CORE_UTILIZATION_POLICY is disable"
     if policy == "default" and not snapshot.switch_on:
@@ -121,7 +138,12 @@ def view_card(
     view.processes = _processes(snapshot, card, own=config is not None)
     policy = config.policy if config and snapshot.format != "hamipy" else snapshot.policy
     view.throttle, view.throttle_reason = _throttle(snapshot, card, policy)
+    view.idle_seconds = _idle_seconds(snapshot, card)
     if snapshot.format == "hamipy":
+        view.modes, view.moves = snapshot.modes, tuple(moves(card))
+        view.requested = card.limit_stated, card.cores_stated
+        view.audit_refusals = card.audit_refusals
+        view.audit_delay_seconds = card.audit_delay_seconds
         view.peak, view.refusals = card.peak, card.refusals
         view.gpu_seconds, view.throttled_seconds = card.busy_seconds, card.throttled_seconds
         view.failures = tuple(one for one in snapshot.failures if one.card == card.index)
@@ -134,7 +156,9 @@ def _whole_card(info: CardInfo) -> CardView:
 
 
 def _notes(snapshot: Snapshot | None, cards: Sequence[CardView]) -> list[str]:
-    notes = []
+    modes = next((card.modes for card in cards if card.modes), Modes())
+    started_off = snapshot.started_off if snapshot else 0
+    notes = list(filter(None, (mode_note(modes), started_off_note(started_off, modes))))
     if any(card.estimated for card in cards):
         notes.append("~ marks an estimate: NVML cannot measure this slice's processes.")
     if snapshot and snapshot.format != "hamipy":
@@ -150,7 +174,9 @@ def view_snapshot(cache: Path, snapshot: Snapshot, infos: Sequence[CardInfo]) ->
     usable = (card for card in snapshot.cards if not card.denied)
     cards = [view_card(snapshot, card, known.get(card.uuid)) for card in usable]
     simulated = any(card.info.simulated for card in cards)
-    return SliceView(cache, snapshot.format, cards, simulated, notes=_notes(snapshot, cards))
+    view = SliceView(cache, snapshot.format, cards, simulated, notes=_notes(snapshot, cards))
+    view.enforcer, view.started_off = enforcer_of(snapshot), snapshot.started_off
+    return view
 
 
 def _read_level(config: SliceConfig, notes: list[str]) -> _Level:
@@ -173,7 +199,9 @@ def _level_card(level: _Level, info: CardInfo, notes: list[str]) -> CardView | N
     card = next((card for card in entries if card.uuid == info.uuid), None)
     if not snapshot or not card:
         view = _blank(info, memory or 0, (cores or 0) % 100)
-        view.throttle = "under cap" if view.cores else "no cap"
+        view.modes = snapshot.modes if snapshot else Modes(*(config.orders or ())[:2])
+        is_held = view.modes.cores == "enforce"
+        view.throttle = "no cap" if not view.cores else "under cap" if is_held else "cap off"
         return view
     if memory and memory != card.limit:
         notes.append(
@@ -185,7 +213,7 @@ def _level_card(level: _Level, info: CardInfo, notes: list[str]) -> CardView | N
 
 def _tighten(view: CardView, outer: CardView, notes: list[str]) -> None:
     binds = False
-    if outer.limit and outer.free is not None:
+    if outer.limit and outer.free is not None and (outer.modes or Modes()).memory != "off":
         binds = view.free is None or outer.free < view.free
         view.limit = min(view.limit or outer.limit, outer.limit)
         view.total = min(filter(None, (view.total, outer.total)))
@@ -232,7 +260,10 @@ def _view_own(environment: Mapping[str, str]) -> SliceView:
         notes.append("No enforcer is loaded here, so nothing holds these limits: `hamipy doctor`.")
     notes = list(dict.fromkeys(_notes(snapshot, cards) + notes))
     layout = snapshot.format if snapshot else None
-    return SliceView(config.cache, layout, cards, simulated, nested=len(levels) > 1, notes=notes)
+    view = SliceView(config.cache, layout, cards, simulated, nested=len(levels) > 1, notes=notes)
+    if snapshot:
+        view.enforcer, view.started_off = enforcer_of(snapshot), snapshot.started_off
+    return view
 
 
 def view_slice(
@@ -243,6 +274,10 @@ def view_slice(
         view = view_snapshot(cache, read_cache(cache.resolve()), cards_or_none(environment))
     else:
         view = _view_own(environment)
+    return narrow(view, ids)
+
+
+def narrow(view: SliceView, ids: Sequence[str]) -> SliceView:
     if ids:
         by_card = {card.info: card for card in view.cards}
         view.cards = [by_card[find_card(name, list(by_card))] for name in ids]

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Literal
 
 from hamipy.nvml import CardInfo
-from hamipy.slice.model import Failure, Format, Kinds, MemoryPath
+from hamipy.slice.model import Failure, Format, Kinds, MemoryPath, Modes
 
 Throttle = Literal["no cap", "under cap", "throttled", "paused", "cap off", "cap lifted", "unknown"]
 
@@ -50,6 +50,15 @@ class CardView:
     failures: tuple[Failure, ...] = ()
     memory_path: MemoryPath | None = None
     """The slice's, and so the same on each of its cards."""
+    modes: Modes | None = None
+    """Likewise. None unless the slice is hamipy's."""
+    requested: tuple[int, int] | None = None
+    """The memory and core limits before any `hamipy set`."""
+    moves: tuple[str, ...] = ()
+    idle_seconds: float | None = None
+    """Since it last had work on the card; None if it never has."""
+    audit_refusals: int = 0
+    audit_delay_seconds: float = 0
 
 
 @dataclass(slots=True)
@@ -64,6 +73,11 @@ class SliceView:
     notes: list[str] = field(default_factory=list)
     left_out: int = 0
     """How many more cards the slice has, which were not asked for."""
+    owner: str = ""
+    """The pod's workload, or else the pod; or the user of `hamipy run`."""
+    enforcer: str = ""
+    """With its version."""
+    started_off: int = 0
 
 
 @dataclass(slots=True)

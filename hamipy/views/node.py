@@ -2,24 +2,48 @@
 
 from __future__ import annotations
 
+import pwd
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from hamipy.coordinator.scan import Place, scan
+from hamipy.coordinator.bare import Bare, bare_containers
+from hamipy.coordinator.lookup import Lookup, open_place, slice_name
+from hamipy.coordinator.objects import Pod
+from hamipy.coordinator.scan import Place, read_slice
 from hamipy.nvml import CardInfo, find_card
 from hamipy.paths import NoHomeError, home
 from hamipy.slice import CacheError, read_cache
 from hamipy.slice.registry import SliceInfo, list_slices
-from hamipy.views.gather import cards_or_none, view_snapshot
-from hamipy.views.model import NodeCard, NodeView, SliceView
+from hamipy.views.gather import cards_or_none, narrow, view_snapshot
+from hamipy.views.model import CardView, NodeCard, NodeView, SliceView
 
 _PROBLEMS_SHOWN = 10
 
 
-def _place_name(place: Place) -> str:
-    if place.kind == "container":
-        return f"{place.owner[:8]}/{place.container}"
-    return f"{place.kind} {place.owner[:8]}"
+def _user(uid: int) -> str:
+    try:
+        return pwd.getpwuid(uid).pw_name
+    except (KeyError, OverflowError):
+        return f"uid {uid}"
+
+
+def _owner(place: Place, pod: Pod | None) -> str:
+    if pod and pod.namespace:
+        return f"{pod.namespace}/{pod.workload or pod.name}"
+    return f"{'pod' if place.kind == 'container' else place.kind} {place.owner}"
+
+
+def _bare_view(one: Bare) -> SliceView:
+    pod, given, card, _ = one
+    info = card or CardInfo(-1, given.uuid, "")
+    part = CardView(info, given.memory or info.total, info.used, info.free, info.utilization)
+    part.limit = given.memory or info.total or 0
+    name, owner = (
+        f"{pod.full_name}/{given.container}",
+        f"{pod.namespace}/{pod.workload or pod.name}",
+    )
+    enforcer = "whole card, no library" if one.is_whole else "no library, so no limit"
+    return SliceView(None, None, [part], info.simulated, name, owner=owner, enforcer=enforcer)
 
 
 def _run_name(run: SliceInfo) -> str:
@@ -39,25 +63,25 @@ def _runs(roots: Sequence[Path], notes: list[str]) -> dict[Path, SliceInfo]:
         return {}
 
 
-def _slices(
-    roots: Sequence[Path], infos: Sequence[CardInfo], notes: list[str]
-) -> Iterator[SliceView]:
-    runs = _runs(roots, notes)
-    found = scan(roots or None)
+def _slices(lookup: Lookup, infos: Sequence[CardInfo], notes: list[str]) -> Iterator[SliceView]:
+    runs = _runs(lookup.roots, notes)
+    found, owners = lookup.scan(), lookup.names(notes)
     notes += found.problems
+    yield from map(_bare_view, bare_containers(owners, found.slices, infos))
     snapshots = {one.cache: one.snapshot for one in found.slices}
     for one in found.slices:
         # A run's folder may outlast it, until the next run clears it away.
         if one.cache not in runs and (one.place.kind != "run" or one.snapshot.processes):
             view = view_snapshot(one.cache, one.snapshot, infos)
-            view.name = _place_name(one.place)
+            pod = owners.get(one.place.owner)
+            view.name, view.owner = slice_name(one.place, pod), _owner(one.place, pod)
             yield view
     for cache, run in runs.items():
         try:
             view = view_snapshot(cache, snapshots.get(cache) or read_cache(run.cache), infos)
         except CacheError:
             continue
-        view.name = _run_name(run)
+        view.name, view.owner = _run_name(run), _user(run.uid)
         view.nested = (
             run.outer is not None and run.outer.resolve() in snapshots.keys() | runs.keys()
         )
@@ -66,14 +90,21 @@ def _slices(
         yield view
 
 
-def view_node(
-    environment: Mapping[str, str], roots: Sequence[Path] = (), ids: Sequence[str] = ()
-) -> NodeView:
+def view_pod(
+    environment: Mapping[str, str], place: Place, pod: Pod, ids: Sequence[str] = ()
+) -> SliceView:
+    with open_place(place) as file:
+        view = view_snapshot(file.path, read_slice(file), cards_or_none(environment))
+    view.name, view.owner = slice_name(place, pod), _owner(place, pod)
+    return narrow(view, ids)
+
+
+def view_node(environment: Mapping[str, str], lookup: Lookup, ids: Sequence[str] = ()) -> NodeView:
     infos = cards_or_none(environment)
     notes: list[str] = []
     cards = {info.uuid: NodeCard(info, []) for info in infos}
     simulated = any(info.simulated for info in infos)
-    for view in _slices(roots, infos, notes):
+    for view in _slices(lookup, infos, notes):
         simulated |= view.simulated
         for card in view.cards:
             # NVML doesn't list it here, so its index is not known.

@@ -24,6 +24,9 @@ def _card_lines(card: CardUsage, seconds: float) -> list[str]:
         _line("Throttled", f"{duration(card.throttled_seconds)} {cap}"),
         _line("Enough", enough),
     ]
+    if card.audit_refusals or card.audit_delay_seconds:
+        refused, delay = count(card.audit_refusals, "request"), duration(card.audit_delay_seconds)
+        lines.append(_line("Audit", f"enforce would have refused {refused}, and added {delay}"))
     if card.took_what_it_saw:
         caution = (
             "The program asked how much memory there is and took most of it, as vLLM and JAX "

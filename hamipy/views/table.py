@@ -54,6 +54,17 @@ def granted_text(card: NodeCard) -> str:
     return f"{slices}; caps add up to {cores}%, limits to {mib(memory)}{over}"
 
 
+def tenant_text(view: SliceView, card: CardView) -> str:
+    """Whose slice it is, and what a node's operator would not expect of it."""
+    idle = card.idle_seconds
+    parts = [view.owner, view.enforcer if view.format != "hamipy" else ""]
+    parts += [f"mode {card.modes}"] * bool(card.modes)
+    if view.format:
+        parts.append("no work yet" if idle is None else f"idle {duration(idle)}" * (idle > 2))
+    parts += [f"{view.started_off} began in off"] * bool(view.started_off)
+    return "; ".join(filter(None, [*parts, *card.moves]))
+
+
 def _card_rows(card: CardView) -> Iterator[str]:
     info, refusals = card.info, "N/A" if card.refusals is None else card.refusals
     yield _row(f"{info.index:>3}  {info.name or info.uuid}", memory_text(card), cores_text(card))
@@ -84,6 +95,11 @@ def _card_notes(card: CardView) -> Iterator[str]:
         yield f"{where}: {card.throttle}; {card.throttle_reason}."
     elif card.cores_lent:
         yield f"{where}: the coordinator has lent it time above its cap of {card.cores}%."
+    if card.moves:
+        yield f"{where}: {' and '.join(card.moves)} by `hamipy set`."
+    if card.audit_refusals or card.audit_delay_seconds:
+        refused, delay = count(card.audit_refusals, "request"), duration(card.audit_delay_seconds)
+        yield f"{where}: enforce would have refused {refused}, and added {delay}."
     if card.grace:
         yield f"{where}: the coordinator lets it go {mib(card.grace)} over its limit."
 
@@ -125,6 +141,7 @@ def _node_card(card: NodeCard) -> Iterator[str]:
         refusals = "N/A" if part.refusals is None else part.refusals
         name = "+ " * view.nested + view.name
         yield _tenant_row(name, memory_text(part), cores_text(part), refusals, part.throttle)
+        yield from map(_line, wrap(tenant_text(view, part), "  ", width=_INSIDE).splitlines())
 
 
 def render_node(view: NodeView) -> str:

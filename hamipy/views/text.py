@@ -29,10 +29,10 @@ def fit(text: str, width: int) -> str:
     return "..." + text[3 - width :] if text.startswith("/") else text[: width - 3] + "..."
 
 
-def wrap(text: str, indent: str = "", first: str | None = None) -> str:
+def wrap(text: str, indent: str = "", first: str | None = None, width: int = WIDTH) -> str:
     return textwrap.fill(
         printable(text),
-        WIDTH,
+        width,
         initial_indent=indent if first is None else first,
         subsequent_indent=indent,
         break_long_words=False,

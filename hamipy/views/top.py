@@ -10,7 +10,7 @@ from typing import NamedTuple
 from rich.text import Text
 
 from hamipy.views.model import CardView, NodeCard, NodeView, SliceView
-from hamipy.views.table import card_title, cores_text, granted_text, memory_text
+from hamipy.views.table import card_title, cores_text, granted_text, memory_text, tenant_text
 from hamipy.views.text import count, duration, fit, mib, percent, printable, size, wrap
 from hamipy.views.why import explain
 
@@ -177,6 +177,8 @@ class Screen:
             yield from [self._brief_header("Slice", names)] if card.tenants else []
         for view, part in card.tenants:
             yield self._brief("+ " * view.nested + view.name, names, part)
+            if not compact:
+                yield Text(f"  {printable(tenant_text(view, part))}", "dim")
 
     def _failures(self, cards: Sequence[CardView]) -> Iterator[Text]:
         if all(card.refusals is None for card in cards):

@@ -14,6 +14,7 @@ from hamipy.slice import CacheError, Failure, Snapshot, load_config, read_cache
 from hamipy.slice.environment import home_of
 from hamipy.slice.registry import kept_cache, list_slices
 from hamipy.views.gather import card_numbers
+from hamipy.views.terms import mode_note
 from hamipy.views.text import MIB, count, duration, printable, size, wrap
 
 Reason = Literal["slice", "context", "too large", "rounding", "enclosing slice", "card", "denied"]
@@ -45,13 +46,12 @@ class Explanation:
         when = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(failure.time))
         age = duration(max(time.time() - failure.time, 0))
         repeats = f", {self.times} times in a row" if self.times > 1 else ""
-        kinds = sorted(zip(failure.by_kind, _KIND_NAMES, strict=True), reverse=True)
         holders = (f"{size(h.bytes)} by {h.name} (pid {h.pid})" for h in failure.holders)
         parts = {
             "Call": f"{failure.call} of {size(failure.request)}, by {failure.name} "
             f"(pid {failure.pid})",
             "Cause": self.cause,
-            "In use": ", ".join(f"{size(amount)} in {name}" for amount, name in kinds if amount),
+            "In use": _by_kind(failure),
             "Held": ", ".join(holders),
             "Mend": self.mend,
         }
@@ -116,6 +116,29 @@ def explain(failure: Failure, times: int = 1) -> Explanation:
     return Explanation(failure, *_diagnose(failure), times)
 
 
+def explain_audit(snapshot: Snapshot) -> str:
+    """What `enforce` would have done to the slice's memory, or nothing."""
+    if not (worst := snapshot.waived):
+        return ""
+    total = count(sum(card.audit_refusals for card in snapshot.cards), "request")
+    head = f"The mode audit let {total} pass that enforce would have refused"
+    if worst.cause == "denied":
+        return f"{head}: {worst.name} uses card {worst.card}, which the slice was not given."
+    peak = max(
+        [worst.used + worst.cost, *(c.peak for c in snapshot.cards if c.index == worst.card)]
+    )
+    return (
+        f"{head}. The last to raise its use was {worst.call}, by {worst.name}: then it had "
+        f"{_by_kind(worst)}, against a limit of {size(worst.limit)}. "
+        f"Ask for at least {-(-peak // MIB)}m."
+    )
+
+
+def _by_kind(failure: Failure) -> str:
+    kinds = sorted(zip(failure.by_kind, _KIND_NAMES, strict=True), reverse=True)
+    return ", ".join(f"{size(amount)} in {name}" for amount, name in kinds if amount)
+
+
 def explain_all(failures: Sequence[Failure]) -> list[Explanation]:
     """Newest first. A process's retries of one call are one entry."""
     runs = groupby(reversed(failures), lambda f: (f.pid, f.call, f.card, _diagnose(f)[0]))
@@ -127,10 +150,14 @@ class Evidence(NamedTuple):
     failures: tuple[Failure, ...] = ()
     simulated: bool = False
     snapshot: Snapshot | None = None
+    cache: Path | None = None
 
 
 def _evidence(where: str, cache: Path, simulated: bool) -> Evidence:
-    snapshot = read_cache(cache)
+    return evidence_in(where, read_cache(cache), simulated)._replace(cache=cache)
+
+
+def evidence_in(where: str, snapshot: Snapshot, simulated: bool) -> Evidence:
     if snapshot.format != "hamipy":
         raise CacheError(f"{where} is HAMi-core's, which keeps no record of its failures")
     return Evidence(where, snapshot.failures, simulated, snapshot)
@@ -170,6 +197,12 @@ def _search(environment: Mapping[str, str], cache: Path | None) -> Evidence:
 
 
 def render_why(evidence: Evidence, most: int) -> str:
+    snapshot = evidence.snapshot
+    notes = [mode_note(snapshot.modes), explain_audit(snapshot)] if snapshot else []
+    return "\n\n".join([_render_failures(evidence, most), *map(wrap, filter(None, notes))])
+
+
+def _render_failures(evidence: Evidence, most: int) -> str:
     if not evidence.failures:
         return printable(f"No allocation has failed in {evidence.where}.")
     explanations = explain_all(evidence.failures)

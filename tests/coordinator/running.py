@@ -90,6 +90,7 @@ class Daemon(Background):
         log = root.with_name(f"{root.name}.log")
         log.unlink(missing_ok=True)
         command = [*HAMIPY, "coordinator", "--root", root, "--listen", "127.0.0.1:0", *options]
+        changes.setdefault("HAMIPY_BUSY_DIR", str(root.with_name(f"{root.name}.shared")))
         super().__init__(log, command, **changes)
         try:
             self.wait_for_output("/metrics\n")

@@ -18,7 +18,7 @@ from tests.coordinator.files import EXTENSION, LAYOUTS, MIB, A, B, HamiFile, Our
 class Node:
     def __init__(self, root):
         self.root, self.now, self.count = root, time.monotonic(), 0
-        self.watcher = Watcher([root], control.release)
+        self.watcher = Watcher([root], control.Controller().release)
         self.controller = control.Controller()
 
     def add(self, kind, *arguments, **settings):
@@ -31,7 +31,8 @@ class Node:
             for file in busy:
                 file.launch(self.now) if isinstance(file, OurFile) else file.launch()
             self.watcher.refresh(self.now)
-            assert self.controller.steer(self.watcher.pulses(self.now), self.now) == []
+            pulses = [(one.file, pulse) for one, pulse in self.watcher.pulses(self.now)]
+            assert self.controller.steer(pulses, self.now) == []
 
 
 @pytest.fixture
@@ -244,7 +245,7 @@ def test_a_slice_inside_another_does_not_contend_with_it(node, lab):
     base = lab.bare(HAMIPY_HOME=node.root).environment()
     with Slice("1g", environment=base) as outer, Slice("1g", environment=outer.env):
         node.run()
-        assert [file.path for file, _ in node.watcher.pulses(node.now)] == [outer.cache]
+        assert [one.file.path for one, _ in node.watcher.pulses(node.now)] == [outer.cache]
         assert len(node.watcher.read(node.now)) == 2
 
 
@@ -289,7 +290,7 @@ def test_a_file_that_is_being_made_is_no_fault_and_a_mended_one_comes_back(node,
 def test_a_slice_that_is_deleted_is_closed(node):
     file = node.add(OurFile)
     node.run()
-    [(held, _)] = node.watcher.pulses(node.now)
+    [held] = (one.file for one, _ in node.watcher.pulses(node.now))
     file.path.unlink()
     file.path.parent.rmdir()
     node.run()

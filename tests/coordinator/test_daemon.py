@@ -11,6 +11,7 @@ from hamipy.coordinator.control import Controller
 from hamipy.coordinator.daemon import Coordinator
 from hamipy.coordinator.grace import Grace
 from hamipy.coordinator.server import parse_address
+from hamipy.slice import CacheFile
 from tests.coordinator.faults import FAULTS
 from tests.coordinator.files import EXTENSION, MIB, HamiFile, OurFile
 from tests.coordinator.running import Daemon, Page, get, hamipy
@@ -48,7 +49,7 @@ def test_a_real_slice_from_its_start_to_its_death(lab, root):
         assert daemon.stop() == 0
 
 
-def test_grace_lets_a_slice_over_and_all_leases_die_with_the_coordinator(lab, root):
+def test_grace_outlasts_the_coordinator_and_its_leases_do_not(lab, root):
     pod = pod_in(lab, root, "uid", cores=20)
     worker = pod.worker()
     with Daemon(root, "--grace", "10%", **lab.sim.env) as daemon:
@@ -58,7 +59,12 @@ def test_grace_lets_a_slice_over_and_all_leases_die_with_the_coordinator(lab, ro
             cuda.allocate(worker, 50 * MIB)
         wait_for(lambda: daemon.page().value("hamipy_memory_needed_bytes"), 1106 * MIB)
         assert daemon.page().value("hamipy_memory_over_limit_bytes", pod="uid") == 56 * MIB
-    wait_for(lambda: (pod.read().cards[0].grace, pod.read().switch_on), (0, True))
+    wait_for(lambda: pod.read().switch_on)
+    with CacheFile(pod.cache, write=True) as file:
+        file.lease_grace(0, 0, 0)  # as it lapses 9 s later
+    assert cuda.fits(worker, 2 * MIB)
+    with Daemon(root, **lab.sim.env):
+        wait_for(lambda: pod.read().cards[0].grace, 0)
     assert not cuda.fits(worker, 2 * MIB)
 
 
@@ -174,7 +180,8 @@ def test_addresses():
     [
         (["--listen", "9394"], "HOST:PORT"),
         (["--listen", "127.0.0.1:99999"], "HOST:PORT"),
-        (["--listen", "127.0.0.1:0", "--observe", "--lend"], "writes nothing"),
+        (["--listen", "127.0.0.1:0", "--observe", "--lend"], "cannot --lend"),
+        (["--listen", "127.0.0.1:0", "--mode", "audti"], "write one of enforce, audit, off"),
     ],
 )
 def test_bad_options(root, options, cause):

@@ -73,13 +73,17 @@ def test_the_old_names_are_added_on_request(root):
 
 def test_whole_cards(tmp_path):
     cards = [CardInfo(0, A, "Tesla T4", used=5, utilization=40, memory_utilization=7)]
+    cards[0] = cards[0]._replace(temperature=61, milliwatts=70500, ecc_errors=(None, 2))
     page = render(tmp_path, legacy=True, node="n1", cards=[*cards, CardInfo(1, B, "GB10")])
     new = {"device_index": "0", "device_uuid": A, "device_type": "NVIDIA-Tesla T4", "zone": "vGPU"}
     old = {"deviceidx": "0", "deviceuuid": A, "devicetype": "NVIDIA-Tesla T4", "zone": "vGPU"}
     assert {s.name: (s.labels, s.value) for s in page.samples if "zone" in s.labels} == {
         "hami_host_gpu_memory_used_bytes": (new | {"node": "n1"}, 5),
         "hami_host_gpu_utilization_ratio": (new | {"node": "n1"}, 40),
-        "hami_host_gpu_memory_controller_utilization_ratio": (new, 7),
+        "hami_host_gpu_memory_controller_utilization_ratio": (new | {"node": "n1"}, 7),
+        "hami_host_gpu_temperature_celsius": (new | {"node": "n1"}, 61),
+        "hami_host_gpu_power_usage_watts": (new | {"node": "n1"}, 70.5),
+        "hami_host_gpu_ecc_errors_total": (new | {"node": "n1", "error_type": "uncorrected"}, 2),
         "HostGPUMemoryUsage": (old | {"nodeid": "n1"}, 5),
         "HostCoreUtilization": (old | {"nodeid": "n1"}, 40),
     }
@@ -100,7 +104,9 @@ def test_our_own_figures(tmp_path):
         "hamipy_memory_over_limit_bytes": 100 * MIB,
         "hamipy_gpu_seconds_total": 1.5,
         "hamipy_throttled_seconds_total": 0.25,
+        "hamipy_active_seconds_total": 0,
         "hamipy_slice_info": 1,
+        "hamipy_mode_info": 1,
         "hamipy_slice_errors_total": 0,
         "hamipy_slices_unreadable": 0,
     }

@@ -9,22 +9,6 @@ from tests.coordinator.files import HamiFile
 from tests.coordinator.running import Daemon
 
 
-def test_known_names_outlast_an_outage_which_warns_once(caplog):
-    answers = [{"uid": pods.Pod("team", "web")}]
-
-    def fetch():
-        if not answers:
-            raise pods.ClusterError("down")
-        return answers.pop()
-
-    names = pods.Names(fetch)
-    names.refresh()
-    assert names.is_up
-    names.refresh()
-    names.refresh()
-    assert (names.is_up, names.owners["uid"].name, len(caplog.records)) == (False, "web", 1)
-
-
 def test_no_server_is_guessed(monkeypatch):
     monkeypatch.delenv("KUBERNETES_SERVICE_HOST", raising=False)
     monkeypatch.setitem(sys.modules, "kubernetes", None)

@@ -2,9 +2,8 @@ import pytest
 from click.testing import CliRunner
 
 from hamipy.cli.set import command
+from hamipy.coordinator.lookup import Lookup
 from hamipy.coordinator.pods import Pod
-from hamipy.coordinator.resize import find_slice
-from hamipy.coordinator.scan import scan
 from hamipy.errors import HamipyError
 from tests.coordinator.files import MIB, A, B, HamiFile, OurFile
 from tests.coordinator.running import hamipy
@@ -110,10 +109,11 @@ def test_by_pod(tmp_path):
 def test_a_name_in_two_namespaces_needs_its_namespace(tmp_path):
     for uid in "ab":
         OurFile(tmp_path / f"containers/{uid}_main/x.cache")
-    slices, owners = scan([tmp_path]).slices, {"a": Pod("one", "web"), "b": Pod("two", "web")}
-    assert find_slice(slices, owners, "two/web", None).place.owner == "b"
+    lookup = Lookup([tmp_path])
+    lookup.owners = lambda: {"a": Pod("one", "web"), "b": Pod("two", "web")}
+    assert lookup.find("two/web", None)[0].owner == "b"
     with pytest.raises(HamipyError, match="several slices"):
-        find_slice(slices, owners, "web", None)
+        lookup.find("web", None)
 
 
 def test_the_start_of_a_uid_as_the_node_view_shows_it_is_enough(tmp_path):

@@ -151,6 +151,9 @@ def test_a_plugin_that_copies_in_place_does_not_crash_a_running_program(folder, 
 
 
 def test_status_writes_nothing_and_names_each_slices_enforcer(folder):
+    for name in NAMES:
+        (folder / name).write_bytes(OURS.replace(b"libhamipy.so", b"libvgpu.so\0\0"))
+    (folder / "ld.so.preload").write_text("/usr/local/vgpu/libvgpu.so")
     OurFile(folder / "containers/new_main/x.cache")
     HamiFile(folder / "containers/old_main/x.cache").fill_hami_slot(0, 7, MIB, MIB)
     assert hamipy("install", "--dir", folder, "--status").stdout == (
@@ -158,7 +161,8 @@ def test_status_writes_nothing_and_names_each_slices_enforcer(folder):
         "libvgpu.so.v2.9.0: the plugin's\n"
         "watcher: not running\n"
         "slices: 2\n"
-        "  new_main: hamipy, processes: 0\n"
+        "  new_main: hamipy, processes: 0, mode: enforce\n"
         "  old_main: HAMi-core (1.2), processes: 1\n"
+        "in use: 1 under HAMi-core (1.2)\n"
     )
     assert not (folder / ".hamipy").exists()

@@ -94,7 +94,7 @@ def test_a_folder_that_cannot_be_written_is_refused_clearly(container):
 
 def test_a_full_disk_is_refused_clearly(container):
     container.start(**{LIMIT: "1g", CACHE: "/tmp/slice.cache"})
-    assert container.init.call("mount", "tmpfs", "/tmp", "tmpfs", 0, "size=1m") == 0
+    assert container.init.call("mount", "tmpfs", "/tmp", "tmpfs", 0, "size=16k") == 0
     worker = container.process(inherit=True)
     assert worker.call("cuInit", 0) != 0
     assert "No space left" in worker.output()

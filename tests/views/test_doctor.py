@@ -65,7 +65,7 @@ def test_a_mistake_is_the_only_finding(lab, changes, start, phrase):
 
 def test_a_preload_that_points_nowhere(lab):
     named, missing = problems(lab.pod("2000m", library=lab.folder / "libvgpu.so"))
-    assert "libvgpu.so', which is not a file here" in named
+    assert "libvgpu.so', which is missing" in named
     assert "No enforcer" in missing
 
 

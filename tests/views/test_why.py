@@ -52,7 +52,7 @@ def test_each_cause_is_told_apart(lab):
         "too large",
         "rounding",
     ]
-    assert why(pod).endswith("`--all` shows 2 more.")
+    assert "`--all` shows 2 more. Speed on card 0" in why(pod)
     assert "fitted in the 145 MiB left" in why(host(lab), "--all", "--cache", pod.cache)
 
 
@@ -80,4 +80,4 @@ def test_a_limit_without_its_unit_is_not_mended_with_one_mib(lab):
     pod = lab.pod("2000")
     with pytest.raises(OutOfMemory):
         pod.worker()
-    assert why(pod).endswith("a limit of 2000 bytes. Mend Give the limit a unit, as in 2000m.")
+    assert "a limit of 2000 bytes. Mend Give the limit a unit, as in 2000m. Speed" in why(pod)

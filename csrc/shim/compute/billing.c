@@ -9,10 +9,18 @@
 #define SIBLING_MEMORY (10 * SECOND)
 #define FRESH (100 * US)
 
-static uint32_t cap_at(const struct card *card, int level, uint64_t now)
+/* 0 unless the slice's cores are in this mode. */
+static uint32_t cap_under(enum hs_mode mode, const struct card *card, int level, uint64_t now)
 {
     const struct slice *slice = LOAD(shim.slices.at[level]);
-    return budget_cap(slice->cache, card->entry[level], slice->config.policy, now);
+    return mode_at(level, HS_CORES) == mode
+               ? budget_cap(slice->cache, card->entry[level], slice->config.policy, now)
+               : 0;
+}
+
+static uint32_t cap_at(const struct card *card, int level, uint64_t now)
+{
+    return cap_under(HS_ENFORCE, card, level, now);
 }
 
 struct terms meter_terms(const struct card *card, uint64_t now)
@@ -24,6 +32,8 @@ struct terms meter_terms(const struct card *card, uint64_t now)
         uint32_t feedback = lease_value(LOAD(cache->ours.feedback_lease), now);
         terms.cap = cap && (!terms.cap || cap < terms.cap) ? cap : terms.cap;
         terms.rank = (uint32_t)max64(terms.rank, feedback / HS_FEEDBACK_RANK & 255);
+        if (mode_at(level, HS_CORES) == HS_OFF)
+            continue;
         terms.blocked |= budget_blocked(cache, now);
         terms.yields |= (feedback & HS_FEEDBACK_YIELD) != 0;
     }
@@ -52,6 +62,9 @@ void meter_bill(struct card_meter *state, uint64_t busy, uint64_t launches, uint
     }
     for (int level = 0; busy && level < shim.slices.depth; level++) {
         budget_bill(card_state(card, level), cap_at(card, level, now), busy, paid, now);
+        uint32_t audited = cap_under(HS_AUDIT, card, level, now);
+        if (audited)
+            budget_audit(card_state(card, level), audited, busy, now);
         ADD(own_slot(level)->on[card->entry[level]].busy_ns, busy);
     }
 }
@@ -64,7 +77,7 @@ static void note_activity(const struct card *card, uint64_t page, uint64_t now)
         budget_heartbeat(slice->cache, wall, slice->config.kernel_interval);
         STORE(card_state(card, level)->page, page);
         STORE(card_state(card, level)->page_at, now);
-        STORE(card_state(card, level)->active_at, now);
+        budget_note_work(card_state(card, level), now);
         STORE(own_slot(level)->on[card->entry[level]].launched_at, now);
     }
 }

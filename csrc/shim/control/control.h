@@ -34,8 +34,18 @@ static inline struct request request_begin(const char *call, enum hs_kind kind, 
 {
     int outer = serving; /* a profiler's callback can call a hook from inside a hook */
     serving = (int)kind + 1;
+    serving_call = call;
     refusal.card = NULL;
     return (struct request){call, kind, size, .outer = outer};
+}
+
+/* In a call that HAMi-core did not count. Under `audit`, what it takes is of the kind that is
+ * never refused. */
+static inline void request_is_exempt(void)
+{
+    for (int level = 0; level < shim.slices.depth; level++)
+        if (UNLIKELY(mode_at(level, HS_MEMORY) == HS_AUDIT))
+            serving = HS_UNANNOUNCED + 1;
 }
 
 bool request_failed(struct request *request, CUresult *result);
@@ -47,6 +57,7 @@ static inline bool request_again(struct request *request, CUresult *result)
     if (UNLIKELY(*result != CUDA_SUCCESS) && request_failed(request, result))
         return true;
     serving = request->outer;
+    serving_call = NULL;
     refusal.card = NULL;
     return false;
 }

@@ -4,6 +4,8 @@
 /* In a capture the allocation becomes a node, which is paid for when its graph runs. */
 static inline CUresult begin(struct request *request, CUmemoryPool pool, CUstream stream)
 {
+    if (pool)
+        request_is_exempt();
     if (LIKELY(!on_fallback() && !(pool && LOAD(managed_pools))))
         return CUDA_SUCCESS;
     if (!stream_capturing(stream))

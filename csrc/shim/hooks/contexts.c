@@ -21,7 +21,7 @@ static struct retains {
     { \
         driver_find(LIB_CUDA, true); \
         CUresult result = CALL(symbol, arguments); \
-        if (result == CUDA_SUCCESS && found && *found) \
+        if (result == CUDA_SUCCESS && found && *found && !stands_aside()) \
             *found = resolver_substitute(name, *found); \
         return result; \
     }
@@ -33,7 +33,7 @@ RESOLVE(cuGetProcAddress_v2, (const char *name, void **found, int version, cuuin
 
 #define BEGIN(symbol, parameters, ...) \
     TAKE(symbol, (CUcontext *made, UNWRAP parameters), (made, __VA_ARGS__), HS_CONTEXT, 0, \
-         context_begin(&request, device, false), context_fits(&request, *made), \
+         EXEMPT(context_begin(&request, device, false)), context_fits(&request, *made), \
          context_take_back(&request, made))
 
 HOOK(cuDevicePrimaryCtxRetain, (CUcontext *made, CUdevice device), (made, device),

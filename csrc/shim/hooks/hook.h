@@ -55,6 +55,8 @@ static inline void hold(struct launch *launch, CUstream stream, bool blocks)
 #define TAKE(symbol, parameters, arguments, ...)                                                   \
     HOOK(symbol, parameters, arguments, TAKING(symbol, arguments, __VA_ARGS__))
 
+/* The `begin` of a call that HAMi-core did not count. */
+#define EXEMPT(begin) (request_is_exempt(), (begin))
 /* A `begin` for the fallback alone, and the `undo` of a call that gave a handle. */
 #define FALLBACK(begin) (UNLIKELY(on_fallback()) ? (begin) : CUDA_SUCCESS)
 #define DESTROY(symbol, handle) ((void)CUDA(symbol, *(handle)), *(handle) = 0)

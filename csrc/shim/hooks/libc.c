@@ -67,9 +67,9 @@ static __attribute__((noinline)) struct route route(void *handle, const char *na
             return (struct route){refuse_to_start, NULL};
     }
     if (name[0] == 'c' && name[1] == 'u' && name[2] >= 'A' && name[2] <= 'Z')
-        return lookup_driver_name(handle, name, LIB_CUDA);
+        return lookup_driver_name(handle, name, LIB_CUDA, stands_aside);
     if (!strncmp(name, "nvml", 4))
-        return lookup_driver_name(handle, name, LIB_NVML);
+        return lookup_driver_name(handle, name, LIB_NVML, stands_aside);
     return (struct route){NULL, next_dlsym()};
 }
 

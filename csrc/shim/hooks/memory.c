@@ -39,9 +39,9 @@ RELEASE(cuMemFreeAsync_ptsz, (CUdeviceptr at, CUstream stream), (at, stream), at
 
 #define ARRAY_OF(symbol, parameters, arguments, depth, flags, levels, destroy) \
     TAKE(symbol, parameters, arguments, HS_ALLOCATIONS, 0, \
-         FALLBACK(!given ? CUDA_SUCCESS : array_begin(&request, context_in_use(), levels, \
+         EXEMPT(FALLBACK(!given ? CUDA_SUCCESS : array_begin(&request, context_in_use(), levels, \
              (CUDA_ARRAY3D_DESCRIPTOR){given->Width, given->Height, depth, given->Format, \
-                                       given->NumChannels, flags})), \
+                                       given->NumChannels, flags}))), \
          measure_fits(&request, *array), DESTROY(destroy, array))
 #define ARRAY(symbol, shape, depth, flags) \
     ARRAY_OF(symbol, (CUarray *array, const shape *given), (array, given), depth, flags, 0, \

@@ -86,7 +86,9 @@ struct route {
     dlsym_function *jump;
 };
 
-struct route lookup_driver_name(void *handle, const char *name, enum library library);
+/* `stands_aside` is asked only once the program has loaded the driver. */
+struct route lookup_driver_name(void *handle, const char *name, enum library library,
+                                bool (*stands_aside)(void));
 
 /* ---- libraries.c */
 

@@ -20,7 +20,8 @@ static void check_newer_form(enum library library, const struct hook *hooks, siz
 }
 
 /* The real dlsym is always the last call to the loader, so dlerror tells of it alone. */
-struct route lookup_driver_name(void *handle, const char *name, enum library library)
+struct route lookup_driver_name(void *handle, const char *name, enum library library,
+                                bool (*stands_aside)(void))
 {
     const struct route onward = {NULL, next_dlsym()};
     size_t count;
@@ -33,12 +34,14 @@ struct route lookup_driver_name(void *handle, const char *name, enum library lib
             check_newer_form(library, hooks, count, name);
         return onward;
     }
-    bool second = is_second_copy();
     void *theirs = driver_find(library, false) ? LOAD(*hook->theirs) : NULL;
+    bool aside = theirs ? stands_aside() : is_second_copy();
     void *found = libc_dlsym(handle == RTLD_NEXT ? RTLD_DEFAULT : handle, name);
-    if (theirs && !second && found && (found == theirs || handle == RTLD_NEXT))
+    if (theirs && aside && found == hook->ours)
+        return (struct route){theirs, NULL};
+    if (theirs && !aside && found && (found == theirs || handle == RTLD_NEXT))
         return (struct route){hook->ours, NULL};
-    if (!theirs && (found == hook->ours || (second && handle == RTLD_NEXT))) {
+    if (!theirs && (found == hook->ours || (aside && handle == RTLD_NEXT))) {
         /* Our export must not make a function seem to exist that the driver lacks. */
         void *volatile later = onward.jump(RTLD_NEXT, name);
         return (struct route){later, NULL};

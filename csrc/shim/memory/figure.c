@@ -178,6 +178,8 @@ bool figure_fits(struct request *request, lister *list, uint64_t estimate, uint6
     bool fits = request->forced || (!list && !cost) || !usage_tightest(card).is_over;
     if (!fits)
         usage_of(card)->pending += request->reserved = *charge;
+    else if (cost > reserved && !request->forced)
+        usage_audit(card, cost);
     memory_unlock();
     if (fits)
         usage_note_peak(card);

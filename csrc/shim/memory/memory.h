@@ -46,6 +46,8 @@ void memory_unlock(void);
 bool usage_charge(struct card *card, enum hs_kind kind, uint64_t bytes);
 void usage_force(struct card *card, enum hs_kind kind, uint64_t bytes);
 void usage_refund(struct card *card, enum hs_kind kind, uint64_t bytes);
+/* Record `bytes` just charged in each slice where only the mode `audit` has let them pass. */
+void usage_audit(const struct card *card, uint64_t bytes);
 /* Turn a reservation into the real cost. If that does not fit, the reservation stays. */
 bool usage_settle(struct card *card, enum hs_kind kind, uint64_t reserved, uint64_t cost);
 void usage_relabel(struct card *card, enum hs_kind from, enum hs_kind to, uint64_t bytes);
@@ -61,7 +63,7 @@ void usage_note_peak(const struct card *card);
 void usage_watch(const struct card *card, struct range *range);
 void usage_unwatch(const struct card *card, const struct range *range);
 
-/* Of the slice that has the least room, which is UINT64_MAX with no limit. */
+/* Of the slice that has the least room in its mode, which is UINT64_MAX with no limit. */
 struct room {
     uint64_t bytes;
     int level;
@@ -95,6 +97,8 @@ struct request {
 
 /* 1 more than the kind of memory that this thread's CUDA call takes; 0 outside our hooks. */
 extern PER_THREAD int serving;
+/* The name of that call; NULL on a launch's fast path too. */
+extern PER_THREAD const char *serving_call;
 /* This thread's latest request that found no room. The driver may yet recover from it. */
 extern PER_THREAD struct refusal {
     struct card *card; /* NULL if there is none */
@@ -118,6 +122,8 @@ void request_refund(struct request *request);
 #define refusal_would_fit() (usage_room(refusal.card) >= refusal.cost)
 /* Ask the slice's other processes to trim their caches. True if the refused request now fits. */
 bool refusal_ask_peers(void);
+/* A function goes by its name without the suffix of its version or stream. */
+void refusal_name_call(struct hs_failure *failure, const char *call);
 /* Log the refusal, and leave it for `hamipy why`. */
 void refusal_report(const char *call, uint64_t size);
 

@@ -9,6 +9,7 @@
 #define QUIET_FOR SECOND
 
 PER_THREAD int serving;
+PER_THREAD const char *serving_call;
 PER_THREAD struct refusal refusal;
 
 CUresult request_reserve(struct request *request, uint64_t bytes,
@@ -88,6 +89,11 @@ static void announce(const struct card *card, const struct hs_failure *failure)
             (double)failure->used / MIB, (double)failure->limit / MIB, more);
 }
 
+void refusal_name_call(struct hs_failure *failure, const char *call)
+{
+    hs_copy_text(failure->call, call, min64(strcspn(call, "_") + 1, sizeof failure->call));
+}
+
 void refusal_report(const char *call, uint64_t size)
 {
     const struct card *card = refusal.card;
@@ -95,10 +101,9 @@ void refusal_report(const char *call, uint64_t size)
     struct hs_failure common = {.request = size ? size : refusal.cost,
                                 .cost = refusal.cost,
                                 .cause = refusal.by_limit ? HS_SLICE_FULL : HS_CARD_FULL};
-    if (LOAD(card_state(card, tightest)->denied))
+    if (refusal.by_limit && LOAD(card_state(card, tightest)->denied))
         common.cause = HS_CARD_DENIED;
-    /* A function goes by its name without the suffix of its version or stream. */
-    hs_copy_text(common.call, call, min64(strcspn(call, "_") + 1, sizeof common.call));
+    refusal_name_call(&common, call);
     /* The inner slices keep it too: that is where their users will look. */
     for (int level = 0; level <= tightest; level++) {
         struct hs_failure failure = common;

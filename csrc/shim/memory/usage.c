@@ -46,6 +46,29 @@ void memory_unlock(void)
     unlock(LOCK_MEMORY);
 }
 
+static __attribute__((noinline)) void audit(const struct card *card, int level, uint64_t bytes)
+{
+    struct slice *slice = shim.slices.at[level];
+    uint64_t limit = ledger_limit(&slice->cache->ours, card->entry[level]);
+    bool denied = LOAD(card_state(card, level)->denied);
+    if (!denied && (!limit || ledger_used(card_state(card, level)) <= limit))
+        return;
+    struct hs_failure failure = {.card = (uint32_t)card->entry[level],
+                                 .cause = denied ? HS_CARD_DENIED : HS_SLICE_FULL,
+                                 .request = bytes,
+                                 .cost = bytes};
+    const char *unnamed = serving ? "a launch" : "a request to the kernel driver";
+    refusal_name_call(&failure, serving_call ? serving_call : unnamed);
+    evidence_waive(slice, &failure);
+}
+
+void usage_audit(const struct card *card, uint64_t bytes)
+{
+    for (int level = 0; level < shim.slices.depth; level++)
+        if (UNLIKELY(mode_at(level, HS_MEMORY) == HS_AUDIT))
+            audit(card, level, bytes);
+}
+
 bool usage_charge(struct card *card, enum hs_kind kind, uint64_t bytes)
 {
     if (!bytes)
@@ -59,6 +82,7 @@ bool usage_charge(struct card *card, enum hs_kind kind, uint64_t bytes)
         return false;
     }
     STORE(card->charged[kind], card->charged[kind] + bytes);
+    usage_audit(card, bytes);
     return true;
 }
 
@@ -119,12 +143,14 @@ struct room usage_tightest(const struct card *card)
     struct room least = {.bytes = UINT64_MAX};
     for (int level = 0; level < shim.slices.depth; level++) {
         const struct card_state *state = card_state(card, level);
-        uint64_t limit = ledger_limit(state);
-        uint64_t used = ledger_used(state);
-        if (LOAD(state->denied) || (limit && used > limit))
+        const struct cache *cache = LOAD(shim.slices.at[level])->cache;
+        enum hs_mode mode = mode_of(&cache->ours, HS_MEMORY);
+        uint64_t limit = mode == HS_OFF ? 0 : ledger_limit(&cache->ours, card->entry[level]);
+        uint64_t used = excess(ledger_used(state), ledger_exempt(cache, card->entry[level]));
+        if (mode == HS_ENFORCE && (LOAD(state->denied) || (limit && used > limit)))
             return (struct room){0, level, true};
-        if (limit && limit - used < least.bytes)
-            least = (struct room){limit - used, level, false};
+        if (limit && excess(limit, used) < least.bytes)
+            least = (struct room){excess(limit, used), level, false};
     }
     return least;
 }

@@ -77,6 +77,11 @@ static inline struct slot *own_slot(int level)
     return &slice->cache->slots[slice->slot];
 }
 
+static inline enum hs_mode mode_at(int level, enum hs_limit limit)
+{
+    return mode_of(&LOAD(shim.slices.at[level])->cache->ours, limit);
+}
+
 /* ---- slices.c */
 
 struct card_list {
@@ -87,10 +92,13 @@ struct card_list {
 
 /* From now on, a forked child starts without anything PER_PROCESS. */
 void forks_watch(void);
+/* Whether this library leaves the process alone for good: its slices were `off` when this was first
+ * asked, or another copy does the work. */
+bool stands_aside(void);
 /* Take a slot in each of this process's slices, unless that is done. A depth of 0 means that
  * nothing limits it. On failure, logs why and gives what cuInit should. */
 CUresult slices_join(void);
-/* Whether anything states a limit for this process, which has joined. */
+/* Whether anything states a limit for this process, which has joined, and has memory enforced. */
 bool slices_limit(void);
 /* Stop counting dead processes and closed descriptors. */
 void slices_sweep(void);

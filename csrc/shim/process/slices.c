@@ -5,6 +5,10 @@
 
 #include "shim/process/process.h"
 
+/* `hamipy install` reads the version from the library's file, by this text. */
+#define SIGNED_AS "hamipy library "
+static const char signature[] __attribute__((used)) = SIGNED_AS HAMIPY_VERSION;
+
 PER_PROCESS struct shim shim;
 /* Under LOCK_SLICES, which a fork takes too, so that no child inherits a descriptor's lock. */
 PER_PROCESS static struct slice *opened;
@@ -63,10 +67,52 @@ static struct slice *open_one(const struct hs_config *config, bool member, struc
     }
     slice->older = opened;
     opened = slice;
-    if (!member || slice_claim_slot(slice, error) == 0)
-        return slice;
-    close_one(slice);
-    return NULL;
+    if (member && slice_claim_slot(slice, error) != 0) {
+        close_one(slice);
+        return NULL;
+    }
+    if (member)
+        hs_copy_text(slice->cache->notes.library, signature + sizeof SIGNED_AS - 1, HS_NAME);
+    return slice;
+}
+
+/* Only so that the operator can see which processes a later mode does not reach. */
+static void sign_in_as_off(const struct hs_config *config)
+{
+    struct hs_error error;
+    lock(LOCK_SLICES);
+    struct slice *slice = hs_config_names_slice(config) ? open_one(config, true, &error) : NULL;
+    if (slice)
+        STORE(slice->cache->slots[slice->slot].memory_path, STARTED_OFF);
+    for (int n = 0; slice && config->by_plugin && n < config->device_count; n++) {
+        int entry = terms_find_card(slice->cache, config->devices[n], n, &error);
+        if (entry >= 0)
+            terms_state(slice, entry, n, false);
+    }
+    unlock(LOCK_SLICES);
+}
+
+bool stands_aside(void)
+{
+    static enum verdict { UNDECIDED, ACTS, ASIDE } verdict; /* a forked child keeps it */
+    if (LIKELY(LOAD(verdict)))
+        return LOAD(verdict) == ASIDE;
+    KEEP_ERRNO;
+    struct hs_error error;
+    bool second = is_second_copy();
+    struct hs_chain *chain = second ? NULL : malloc(sizeof *chain);
+    bool readable = chain && hs_config_load(environ, "", chain, &error) == 0;
+    bool off = readable || (chain && chain->orders.modes[HS_MEMORY] == HS_OFF &&
+                            chain->orders.modes[HS_CORES] == HS_OFF);
+    for (int level = 0; readable && level < chain->depth; level++)
+        off = off && slice_would_be_off(&chain->level[level]);
+    if (CAS(verdict, (enum verdict){UNDECIDED}, second || off ? ASIDE : ACTS) && readable && off) {
+        forks_watch();
+        for (int level = 0; level < chain->depth; level++)
+            sign_in_as_off(&chain->level[level]);
+    }
+    free(chain);
+    return LOAD(verdict) == ASIDE;
 }
 
 static int open_chain(struct slices *slices, const struct hs_chain *chain, bool member,
@@ -131,10 +177,10 @@ CUresult slices_join(void)
 {
     if (LIKELY(LOAD(shim.joined)))
         return CUDA_SUCCESS;
-    bool second = is_second_copy();
+    bool aside = stands_aside();
     forks_watch();
     lock(LOCK_SLICES);
-    CUresult result = shim.joined || second ? CUDA_SUCCESS : slices_open(&shim.slices, true);
+    CUresult result = shim.joined || aside ? CUDA_SUCCESS : slices_open(&shim.slices, true);
     if (result == CUDA_SUCCESS && !shim.joined) {
         slices_set_path(shim.forced_path == HS_MEMORY_API ? HS_MEMORY_API : HS_MEMORY_KERNEL);
         STORE(shim.joined, true);
@@ -147,7 +193,8 @@ bool slices_limit(void)
 {
     bool named = false;
     for (int level = 0; level < shim.slices.depth; level++)
-        named |= hs_config_names_slice(&LOAD(shim.slices.at[level])->config);
+        named |= hs_config_names_slice(&LOAD(shim.slices.at[level])->config) &&
+                 mode_at(level, HS_MEMORY) == HS_ENFORCE;
     return named;
 }
 
@@ -197,6 +244,9 @@ static bool move(int level, struct slice *old, struct slice *new)
         terms_carry(&card_state(card, level)->memory, &to->memory);
         terms_carry(&card_state(card, level)->cores, &to->cores);
     }
+    slice_take_orders(new, &old->cache->ours.orders);
+    for (int limit = 0; limit < HS_LIMITS; limit++)
+        CAS(new->cache->ours.chosen[limit], (uint32_t){0}, LOAD(old->cache->ours.chosen[limit]));
     if (LOAD(old->bequeathed))
         slice_bequeath(new);
     lock(LOCK_MEMORY);

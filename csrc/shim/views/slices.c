@@ -40,8 +40,11 @@ static bool is_slice(const struct view *view)
 {
     const struct slice *slice = LOAD(view->slices->at[0]);
     const struct card_state *state = &slice->cache->ours.cards[max64(view->entries[0] + 1, 1) - 1];
-    return hs_config_names_slice(&slice->config) || view->slices->depth > 1 ||
-           term_value(&state->memory) || term_value(&state->cores);
+    bool off = true;
+    for (int level = 0; level < view->slices->depth; level++)
+        off &= is_off(&LOAD(view->slices->at[level])->cache->ours);
+    return !off && (hs_config_names_slice(&slice->config) || view->slices->depth > 1 ||
+                    term_value(&state->memory) || term_value(&state->cores));
 }
 
 /* The dead are cleared away first, and this process's own charge is brought up to date. */
@@ -55,7 +58,7 @@ bool view_open(const char *uuid, bool enter, struct view *view)
                 survey(card);
         }
         kernel_sweep();
-    } else if (is_second_copy()) {
+    } else if (stands_aside()) {
         return false;
     } else {
         forks_watch();

@@ -1,7 +1,9 @@
+# Rendered from charts/hamipy by `make manifests`.
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
   name: hamipy
+  namespace: hamipy
 spec:
   selector:
     matchLabels:
@@ -11,33 +13,55 @@ spec:
       labels:
         app.kubernetes.io/name: hamipy
         hami.io/webhook: ignore
+      annotations:
+        hamipy/injector: hami
     spec:
       serviceAccountName: hamipy
-      priorityClassName: system-node-critical
       affinity:
         nodeAffinity:
           requiredDuringSchedulingIgnoredDuringExecution:
-            nodeSelectorTerms: # either label marks a GPU node
-              - matchExpressions:
-                  - { key: gpu, operator: In, values: ["on"] }
-              - matchExpressions:
-                  - { key: nvidia.com/gpu.present, operator: In, values: ["true"] }
+            nodeSelectorTerms:
+            - matchExpressions:
+              - key: gpu
+                operator: In
+                values:
+                - "on"
+            - matchExpressions:
+              - key: nvidia.com/gpu.present
+                operator: In
+                values:
+                - "true"
+      priorityClassName: system-node-critical
       tolerations:
-        - { key: nvidia.com/gpu, operator: Exists, effect: NoSchedule }
-        - { key: volcano.sh/gpu-memory, operator: Exists, effect: NoSchedule }
+      - effect: NoSchedule
+        key: nvidia.com/gpu
+        operator: Exists
+      - effect: NoSchedule
+        key: volcano.sh/gpu-memory
+        operator: Exists
       securityContext:
         runAsUser: 0
         seccompProfile: { type: RuntimeDefault }
       containers:
         - name: coordinator
-          image: hamipy
-          # Add --observe while HAMi's own monitor runs, --lend to lend idle GPU time, and
-          # --legacy-metrics for dashboards that use the old names.
-          args: [coordinator, "--listen=:9394"]
+          image: "hamipy:0.2.0"
+          imagePullPolicy: IfNotPresent
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: { drop: [ALL] }
+          args:
+            - coordinator
+            - --listen=:9394
+            - --mode=enforce
+            - --prune=7d
           env:
             - name: NODE_NAME
               valueFrom:
                 fieldRef: { fieldPath: spec.nodeName }
+            - name: POD_NAMESPACE
+              valueFrom:
+                fieldRef: { fieldPath: metadata.namespace }
             # NVML, for the metrics of whole cards. No GPU is reserved.
             - { name: NVIDIA_VISIBLE_DEVICES, value: all }
             - { name: NVIDIA_DRIVER_CAPABILITIES, value: utility }
@@ -51,33 +75,53 @@ spec:
             httpGet: { path: /healthz, port: metrics }
             timeoutSeconds: 5
           resources:
-            requests: { cpu: 20m, memory: 100Mi }
-            limits: { memory: 256Mi }
-          securityContext:
-            allowPrivilegeEscalation: false
-            readOnlyRootFilesystem: true
-            capabilities: { drop: [ALL] }
+            limits:
+              memory: 512Mi
+            requests:
+              cpu: 20m
+              memory: 100Mi
           volumeMounts:
             - { name: vgpu, mountPath: /usr/local/vgpu }
+            - { name: shared, mountPath: /tmp/vgpulock }
             - { name: old-volcano, mountPath: /tmp/vgpu }
         - name: installer
-          image: hamipy
-          args: [install, --watch, --stay]
-          lifecycle:
-            preStop: # so that taking this pod off a node is the way back to HAMi-core
-              exec:
-                command: [hamipy, install, --undo]
-          resources:
-            requests: { cpu: 5m, memory: 32Mi }
-            limits: { memory: 128Mi }
+          image: "hamipy:0.2.0"
+          imagePullPolicy: IfNotPresent
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
             capabilities: { drop: [ALL] }
+          args:
+            - install
+            - --watch
+            - --stay
+            - --after-coordinator
+            - --mounted-as=/usr/local/vgpu/libvgpu.so
+          env:
+            - name: NODE_NAME
+              valueFrom:
+                fieldRef: { fieldPath: spec.nodeName }
+            - name: POD_NAMESPACE
+              valueFrom:
+                fieldRef: { fieldPath: metadata.namespace }
+          lifecycle:
+            preStop: # taking this pod off a node for good is the way back to HAMi-core
+              exec:
+                command: [hamipy, install, --undo, --unless-kept-by=hamipy]
+          resources:
+            limits:
+              memory: 256Mi
+            requests:
+              cpu: 5m
+              memory: 32Mi
           volumeMounts:
             - { name: vgpu, mountPath: /usr/local/vgpu }
+            - { name: shared, mountPath: /tmp/vgpulock }
+            - { name: old-volcano, mountPath: /tmp/vgpu }
       volumes:
         - name: vgpu
-          hostPath: { path: /usr/local/vgpu, type: DirectoryOrCreate }
-        - name: old-volcano # where Volcano's plugin kept slices up to 1.11
-          hostPath: { path: /tmp/vgpu, type: DirectoryOrCreate }
+          hostPath: { path: "/usr/local/vgpu", type: DirectoryOrCreate }
+        - name: shared
+          hostPath: { path: "/tmp/vgpulock", type: DirectoryOrCreate }
+        - name: old-volcano
+          hostPath: { path: "/tmp/vgpu", type: DirectoryOrCreate }

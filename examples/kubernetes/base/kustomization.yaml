@@ -1,3 +1,4 @@
+# Rendered from charts/hamipy by `make manifests`.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 namespace: hamipy
@@ -8,4 +9,4 @@ resources:
 images:
   - name: hamipy
     newName: hamipy # the image that you built and pushed
-    newTag: 0.1.0
+    newTag: 0.2.0

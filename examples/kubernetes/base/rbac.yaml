@@ -1,20 +1,30 @@
+# Rendered from charts/hamipy by `make manifests`.
 apiVersion: v1
 kind: ServiceAccount
 metadata:
   name: hamipy
+  namespace: hamipy
 ---
-# Only for names in the metrics. Without it, slices are labelled by UID.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   name: hamipy
 rules:
+  # Pods' names, and the labels that set a mode.
   - apiGroups: [""]
-    resources: [pods]
-    verbs: [list]
+    resources: [pods, namespaces, nodes]
+    verbs: [list, watch]
   - apiGroups: [resource.k8s.io]
     resources: [resourceclaims]
     verbs: [get]
+  # Whether a pod of ours that is stopping will be replaced.
+  - apiGroups: [apps]
+    resources: [daemonsets]
+    resourceNames: [hamipy]
+    verbs: [get]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -27,3 +37,4 @@ roleRef:
 subjects:
   - kind: ServiceAccount
     name: hamipy
+    namespace: hamipy

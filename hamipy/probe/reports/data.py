@@ -27,6 +27,8 @@ def to_document(report: Report) -> dict[str, Any]:
         "exit_code": report.exit_code,
         "headline": report.headline,
         "proved": report.proved,
+        "mode": report.modes._asdict(),
+        "grace": report.grace,
         "simulated": report.simulated,
         "cuda_version": report.driver,
         "enforcers": report.enforcers,

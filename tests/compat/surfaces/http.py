@@ -8,6 +8,7 @@ from urllib.parse import urlsplit
 from prometheus_client.parser import text_string_to_metric_families
 
 from hamipy.slice import CacheFile
+from tests.compat import releases
 from tests.coordinator.running import Daemon, get
 from tests.support import GIB, MIB, wait_for
 from tests.support.cuda import allocate, launch, load_kernel
@@ -34,6 +35,7 @@ def describe_metrics(lab):
     with CacheFile(pod.cache, write=True) as file:
         file.resize(0, memory=1000 * MIB)
     kernel, found, empty = load_kernel(worker, "spin"), {}, set()
+    released = {name for one in releases.RELEASES for name in releases.read(one, "metrics")}
 
     def still_empty():
         launch(worker, kernel, nanoseconds=20_000_000)
@@ -42,7 +44,7 @@ def describe_metrics(lab):
             empty.add(name)
             for sample in family.samples:
                 found[name] = [f"is a {family.type}", *(f"has {n}" for n in sorted(sample.labels))]
-        return empty - found.keys()
+        return (empty & released) - found.keys()
 
     with socket.socket() as closed:  # It stands for a cluster's API that is down.
         closed.bind(("127.0.0.1", 0))

@@ -78,6 +78,7 @@ CUresult array_begin(struct request *request, struct context *context, unsigned 
 {
     if (!context || shape.Flags & (CUDA_ARRAY3D_SPARSE | CUDA_ARRAY3D_DEFERRED_MAPPING))
         return CUDA_SUCCESS;
+    request->kind = (enum hs_kind)(serving - 1);
     request->size = size_of_twin(shape, levels, context->card->device);
     bool small = request->size <= context->card->page / 2;
     request->estimate = round_up(request->size, small ? SMALL_ARRAY_STEP : context->card->page);

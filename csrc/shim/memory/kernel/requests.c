@@ -31,7 +31,7 @@ static bool may_refuse(const struct ioctl *ioctl)
     return shim.refuse_graphics || caller_at(ioctl->caller) != CALLER_GRAPHICS;
 }
 
-/* 0 if this is not NVIDIA's device, and -1 in a second copy of this library. */
+/* 0 if this is not NVIDIA's device, and -1 if this library stands aside. */
 static int ask_version(int fd)
 {
     struct rm_version call = {.command = VERSION_QUERY};
@@ -42,7 +42,7 @@ static int ask_version(int fd)
         return 0;
     struct text text = {call.text, call.text + sizeof call.text};
     forks_watch();
-    return is_second_copy() ? -1 : text_take_number(&text, &major) ? (int)major : 1;
+    return stands_aside() ? -1 : text_take_number(&text, &major) ? (int)major : 1;
 }
 
 /* Before the self-test has passed, the fallback can still take over for CUDA. */

@@ -10,7 +10,7 @@ spec:
     - { name: gpu, resourceClaimTemplateName: hamipy-probe }
   containers:
     - name: probe
-      image: hamipy:0.1.0
+      image: hamipy:0.2.0
       args: [probe, --expect-memory=2000m, --expect-cores=30]
       env: # by default a core limit is off while the pod has its card to itself
         - { name: GPU_CORE_UTILIZATION_POLICY, value: force }

@@ -9,7 +9,7 @@ spec:
   restartPolicy: Never
   containers:
     - name: main
-      image: hamipy:0.1.0 # your own image, with hamipy installed
+      image: hamipy:0.2.0 # your own image, with hamipy installed
       command: [hamipy, probe, --quick, --expect-memory=2000m, --]
       args: [python, -c, "print('the workload starts here')"]
       resources:

@@ -9,7 +9,7 @@ spec:
   restartPolicy: Never
   containers:
     - name: probe
-      image: hamipy:0.1.0
+      image: hamipy:0.2.0
       args: [probe, --annotations=/etc/podinfo/annotations]
       env: # by default a core limit is off while the pod has its card to itself
         - { name: GPU_CORE_UTILIZATION_POLICY, value: force }

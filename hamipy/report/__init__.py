@@ -1,0 +1,1 @@
+"""`hamipy report`: which workloads would break under `enforce`, and which ask for too much."""

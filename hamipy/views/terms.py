@@ -1,0 +1,38 @@
+"""The sentences in which every view tells a slice's mode, and how it differs from its spec."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from hamipy.slice import Card, Modes
+from hamipy.views.text import mib
+
+_MEMORY = {
+    "audit": "only the kinds of memory that HAMi-core counted are held to the limit",
+    "off": "the memory limit is not held",
+}
+_CORES = {
+    "audit": "the core cap is measured and not held",
+    "off": "neither the core cap nor priority is held",
+}
+
+
+def mode_note(modes: Modes) -> str:
+    """Empty under `enforce`."""
+    parts = filter(None, (_MEMORY.get(modes.memory), _CORES.get(modes.cores)))
+    return f"The mode is {modes}: {', and '.join(parts)}." if modes != Modes() else ""
+
+
+def started_off_note(number: int, modes: Modes) -> str:
+    if not number:
+        return ""
+    rest = "are not counted" if set(modes) == {"off"} else "run unlimited until they are restarted"
+    return f"Processes that began in the mode off ({number}) {rest}."
+
+
+def moves(card: Card) -> Iterator[str]:
+    """What `hamipy set` has changed."""
+    if card.limit != card.limit_stated:
+        yield f"memory set from {mib(card.limit_stated) if card.limit_stated else 'no limit'}"
+    if card.cores != card.cores_stated:
+        yield f"cap set from {f'{card.cores_stated}%' if card.cores_stated else 'none'}"
