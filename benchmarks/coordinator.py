@@ -66,7 +66,7 @@ def _cpu_seconds(process: psutil.Process) -> float:
 
 
 def scraping(*options: str) -> Iterator[Figure]:
-    label = " ".join(["1,000 slices", *options])
+    label = "1,000 slices" + ", every option" * bool(options)
     with node(1000, *options) as (daemon, _):
         process = psutil.Process(daemon.process.pid)
         times: list[float] = []
@@ -97,7 +97,9 @@ def steering(*options: str) -> Figure:
                 file.set_card(active_at=int(now * 1e9), throttled_at=int(now * 1e9))
             time.sleep(0.1)
         share = 100 * (_cpu_seconds(process) - before) / (now - start)
-    return Figure(" ".join(["100 busy slices", *options]) + ": CPU", share, "% of a core", most=2)
+    return Figure(
+        f"100 busy slices{', every option' * bool(options)}: CPU", share, "% of a core", most=2
+    )
 
 
 def figures() -> Iterator[Figure]:

@@ -6,11 +6,12 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import NamedTuple
 
 from hamipy.coordinator.feedback import CROWDED, Contender, Standing, Verdict, decide, rank
 from hamipy.coordinator.grace import Grace
-from hamipy.coordinator.lending import UNBOUNDED, Claim, Demand, divide
+from hamipy.coordinator.lending import UNBOUNDED, Claim, Demand, Grant, divide
 from hamipy.slice import CacheError, CacheFile
 from hamipy.slice.model import CardPulse, Pulse
 
@@ -66,6 +67,9 @@ class Controller:
     ) -> None:
         self._lend, self._grace, self._observe = lend, grace, observe
         self._slices: dict[CacheFile, _Slice] = {}
+        self._contenders: list[Contender] = []
+        self._verdicts: list[Verdict] = []
+        self._standings: list[Standing] = []
 
     def steer(
         self, pulses: Sequence[tuple[CacheFile, Pulse]], now: float
@@ -75,11 +79,14 @@ class Controller:
         self._slices = {file: known.get(file) or _Slice(file, pulse) for file, pulse in pulses}
         slices = list(self._slices.values())
         contenders = [_observe(self._slices[file], pulse, now) for file, pulse in pulses]
-        verdicts = decide(contenders)
+        if contenders != self._contenders:  # most rounds are like the last
+            self._contenders = contenders
+            self._verdicts, self._standings = decide(contenders), rank(contenders)
+        verdicts = self._verdicts
         if self._lend:
             _lend(slices, contenders, verdicts, now)
         failures = []
-        for one, verdict, standing in zip(slices, verdicts, rank(contenders), strict=True):
+        for one, verdict, standing in zip(slices, verdicts, self._standings, strict=True):
             try:
                 if self._grace and one.pulse.format == "hamipy":
                     _lease_grace(one, self._grace, now)
@@ -141,21 +148,34 @@ def _is_recent(moment: float, now: float) -> bool:
 
 def _observe(one: _Slice, pulse: Pulse, now: float) -> Contender:
     before, one.pulse = one.pulse, pulse
-    cards = frozenset([card.uuid for card in pulse.cards])
     if pulse.format == "hamipy":
-        active = any(_is_recent(card.active_at, now) for card in pulse.cards)
-        pages = frozenset([(card.uuid, card.busy_page) for card in pulse.cards if card.busy_page])
-        expected = any(card.active_at > max(now - EXPECTED, 0) for card in pulse.cards)
-        # Only a slice that has shown a page is known to be able to yield.
-        unused = frozenset([card.uuid for card in pulse.cards if pages and not card.active_at])
-        return Contender(pulse.priority, cards, active, False, pages, expected, unused)
+        active = expected = False
+        cards = []
+        for card in pulse.cards:
+            active = active or _is_recent(card.active_at, now)
+            expected = expected or card.active_at > max(now - EXPECTED, 0)
+            cards.append((card.uuid, card.busy_page, card.active_at > 0))
+        return _our_contender(pulse.priority, active, expected, *cards)
     if pulse.recent_kernel >= 2:
         one.launched_at = now
     # Its newer versions send no heartbeat while they are not throttled, but they do keep this.
     if pulse.last_kernel_time != before.last_kernel_time:
         one.stamped_at = now
     lingering = now - max(one.launched_at, one.stamped_at) < LINGER
-    return Contender(pulse.priority, cards, now - one.launched_at < ACTIVE, lingering)
+    uuids = frozenset([card.uuid for card in pulse.cards])
+    return Contender(pulse.priority, uuids, now - one.launched_at < ACTIVE, lingering)
+
+
+@lru_cache(maxsize=1024)
+def _our_contender(
+    priority: int, active: bool, expected: bool, *cards: tuple[str, int, bool]
+) -> Contender:
+    """Each card is its UUID, its busy page, and whether the slice has launched on it."""
+    pages = frozenset((uuid, page) for uuid, page, _ in cards if page)
+    # Only a slice that has shown a page is known to be able to yield.
+    unused = frozenset(uuid for uuid, _, is_used in cards if pages and not is_used)
+    uuids = frozenset(uuid for uuid, _, _ in cards)
+    return Contender(priority, uuids, active, False, pages, expected, unused)
 
 
 def _write_as_monitor(one: _Slice, verdict: Verdict, now: float) -> None:
@@ -179,10 +199,16 @@ def _lend(
             if claim := _claim(one, card, earlier.get(card.entry), now):
                 bids[card.uuid].append(_Bid(claim, one, card.entry))
     for on_card in bids.values():
-        for bid, grant in zip(on_card, divide([bid.claim for bid in on_card]), strict=True):
+        for bid, grant in zip(on_card, _divide(*[bid.claim for bid in on_card]), strict=True):
             bid.bidder.caps[bid.entry] = grant.cap
             if demand := bid.bidder.demands.get(bid.entry):
                 demand.share = grant.share
+
+
+@lru_cache(maxsize=64)
+def _divide(*claims: Claim) -> list[Grant]:
+    """Busy slices make the same claims round after round."""
+    return divide(claims)
 
 
 def _claim(one: _Slice, card: CardPulse, demand: Demand | None, now: float) -> Claim | None:

@@ -9,7 +9,7 @@ from __future__ import annotations
 import os
 import re
 import stat
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from itertools import islice
@@ -123,14 +123,19 @@ def shelves(roots: Iterable[str | Path]) -> list[Shelf]:
     return list(found.values())
 
 
-def list_shelf(fd: int) -> tuple[dict[str, os.stat_result], bool]:
-    """The slices' folders by name, and whether there were too many, so that the oldest are out."""
+def list_shelf(
+    fd: int, known: Mapping[str, os.stat_result]
+) -> tuple[dict[str, os.stat_result], bool]:
+    """The slices' folders by name, and whether there were too many, so that the oldest are out.
+
+    The status of a `known` one is not read again.
+    """
     folders = {}
     with os.scandir(fd) as entries:
         for entry in islice(entries, 4 * MAX_SLICES):
             try:
                 if entry.is_symlink() or entry.is_dir(follow_symlinks=False):
-                    folders[entry.name] = entry.stat(follow_symlinks=False)
+                    folders[entry.name] = known.get(entry.name) or entry.stat(follow_symlinks=False)
             except FileNotFoundError:
                 continue
     if len(folders) <= MAX_SLICES:
@@ -208,7 +213,7 @@ def scan(roots: Iterable[str | Path] | None = None, *, details: bool = True) -> 
 def _slice_names(shelf: Shelf, problems: list[str]) -> Iterable[str]:
     try:
         with shelf.open() as fd:
-            folders, overflows = list_shelf(fd)
+            folders, overflows = list_shelf(fd, {})
     except FileNotFoundError:
         return []
     except OSError as error:

@@ -20,6 +20,8 @@ log = logging.getLogger(__name__)
 SETTLE = 2.0
 """Seconds for which a folder that has changed is looked at again, as its file may be half made."""
 RETRY = 2.0
+THOROUGH = 2.0
+"""Seconds between looks at the folder of a slice whose file is open already."""
 
 
 @dataclass(slots=True, eq=False)
@@ -28,6 +30,8 @@ class Watched:
     file: CacheFile | None = None
     inode: tuple[int, int] | None = None
     outer: tuple[int, int] | None = None
+    status: os.stat_result | None = None
+    """Of its folder."""
     changed: int = 0
     settled_at: float = 0
     look_at: float = 0
@@ -44,6 +48,7 @@ class Watcher:
         self, roots: Iterable[Path], release: Callable[[CacheFile], None] | None = None
     ) -> None:
         self.errors = 0
+        self._thorough_at = -math.inf
         self._release = release
         self._shelves: dict[scan.Shelf, dict[str, Watched]] = {
             shelf: {} for shelf in scan.shelves(roots)
@@ -55,12 +60,15 @@ class Watcher:
         return sum(one.faulty for one in self.all())
 
     def refresh(self, now: float) -> None:
+        is_thorough = now >= self._thorough_at
+        self._thorough_at = now + THOROUGH if is_thorough else self._thorough_at
         for shelf, known in self._shelves.items():
-            folders = self._list(shelf)
+            folders = self._list(shelf, {} if is_thorough else _settled(known))
             for name in known.keys() - folders.keys():
                 self._close(known.pop(name))
             for name, status in folders.items():
                 one = known.get(name) or known.setdefault(name, Watched(scan.Place(shelf, name)))
+                one.status = status
                 if one.changed != status.st_ctime_ns:
                     one.changed = status.st_ctime_ns
                     is_recent = time.time() - status.st_ctime < SETTLE
@@ -104,12 +112,14 @@ class Watcher:
     def all(self) -> list[Watched]:
         return [one for known in self._shelves.values() for one in known.values()]
 
-    def _list(self, shelf: scan.Shelf) -> dict[str, os.stat_result]:
+    def _list(
+        self, shelf: scan.Shelf, known: dict[str, os.stat_result]
+    ) -> dict[str, os.stat_result]:
         folders: dict[str, os.stat_result] = {}
         problem = None
         try:
             with shelf.open() as fd:
-                folders, overflows = scan.list_shelf(fd)
+                folders, overflows = scan.list_shelf(fd, known)
             problem = scan.describe_overflow(shelf) if overflows else None
         except FileNotFoundError:
             pass
@@ -156,6 +166,10 @@ class Watcher:
             with file, suppress(CacheError):
                 if self._release:
                     self._release(file)
+
+
+def _settled(known: dict[str, Watched]) -> dict[str, os.stat_result]:
+    return {name: one.status for name, one in known.items() if one.file and one.status}
 
 
 def _is_blank(file: CacheFile) -> bool:

@@ -6,6 +6,7 @@ import errno
 import os
 import threading
 from collections.abc import Mapping
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -124,8 +125,11 @@ class CacheFile:
     def _copy(self, function: Any) -> Any:
         if not hasattr(_buffers, "snapshot"):
             _buffers.snapshot = _allocate_untouched("struct hs_snapshot *")
-        self._call(function, _buffers.snapshot)
-        return _buffers.snapshot
+            _buffers.error = ffi.new("struct hs_error *")
+        snapshot = _buffers.snapshot
+        if function(self.fd, snapshot, _buffers.error) != 0:
+            raise self._error(text(_buffers.error.text))
+        return snapshot
 
     def _lease(self, what: int, card: int, value: int, seconds: float) -> None:
         self._call(lib.hs_lease, what, card, value if seconds else 0, round(seconds * 1000))
@@ -204,20 +208,15 @@ def _failure(raw: Any) -> Failure:
 
 
 def _pulse(raw: Any) -> Pulse:
-    cards = [
-        CardPulse(
-            index,
-            uuid,
-            card.limit,
-            card.cores,
-            card.busy_ns / 1e9,
-            card.active_at / 1e9,
-            card.throttled_at / 1e9,
-            card.busy_page,
-        )
-        for index, card in enumerate(raw.cards[0 : raw.card_count])
-        if (uuid := text(card.uuid)) and not card.denied
-    ]
+    """The coordinator's hottest code, so it touches each field once."""
+    cards, refusals, waived = [], 0, 0
+    for index in range(raw.card_count):
+        card = raw.cards[index]
+        refusals += card.refusals
+        waived += card.waived
+        if (uuid := text(card.uuid)) and not card.denied:
+            times = card.busy_ns / 1e9, card.active_at / 1e9, card.throttled_at / 1e9
+            cards.append(CardPulse(index, uuid, card.limit, card.cores, *times, card.busy_page))
     return Pulse(
         FORMATS[raw.format],
         POLICIES[raw.policy],
@@ -227,15 +226,20 @@ def _pulse(raw: Any) -> Pulse:
         raw.last_kernel_time,
         cards,
         orders_of(raw.orders),
-        MODES[raw.modes[lib.HS_CORES]],
-        sum(card.refusals for card in raw.cards[0 : raw.card_count]),
-        sum(card.waived for card in raw.cards[0 : raw.card_count]),
+        MODES[raw.modes[1]],
+        refusals,
+        waived,
     )
 
 
 def orders_of(raw: Any) -> Orders:
-    memory, cores = (MODES[mode if mode < len(MODES) else 0] for mode in raw.modes)
-    return Orders(memory, cores, raw.grace_mib, raw.grace_ppm)
+    return _orders(raw.modes[0], raw.modes[1], raw.grace_mib, raw.grace_ppm)
+
+
+@lru_cache(maxsize=64)
+def _orders(memory: int, cores: int, *grace: int) -> Orders:
+    first, second = (MODES[mode if mode < len(MODES) else 0] for mode in (memory, cores))
+    return Orders(first, second, *grace)
 
 
 def _snapshot(raw: Any, details: bool) -> Snapshot:
