@@ -38,6 +38,7 @@ test: build
 # NVIDIA's own libraries and the frameworks, on the mock kernel driver; docs/mock.md.
 test-mock: build
 	VENV=$(VENV) .ci/fetch mock frameworks
+	.ci/fetch-cluster
 	TEST_EVERYTHING=1 $(BIN)/python -m pytest -n 2 -o testpaths=tests/mock $(ARGS)
 
 # It installs nothing from the network. docs/hardware.md covers a machine with no $(VENV).

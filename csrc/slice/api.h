@@ -128,7 +128,7 @@ struct hs_card_view {
     char uuid[HS_UUID];
     uint64_t limit, limit_ceiling, grace;
     uint64_t limit_stated; /* before any resize */
-    uint64_t used, peak, wanted, refusals, queries;
+    uint64_t used, peak, wanted, refusals, queries, free_queries;
     uint64_t refused_at; /* the wall clock at the latest refusal that is kept */
     uint64_t waived, waived_ns;
     uint64_t busy_ns, throttled_ns, active_ns;

@@ -76,7 +76,7 @@ struct card_state {
     uint64_t orphans;       /* see loans.c */
     uint64_t driver_memory; /* the least that the kernel driver itself has taken for a context */
     uint64_t waived;        /* requests that `enforce` would have refused */
-    uint64_t spare_memory;
+    uint64_t free_queries;  /* those of `queries` that asked for the free memory */
 
     uint64_t resume_at; /* see budget.c */
     struct term cores;

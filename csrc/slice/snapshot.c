@@ -94,6 +94,7 @@ static void view_card(const struct extension_head *ours, int entry, uint64_t now
     card->active_ns = state->active_ns;
     card->cores_stated = as_cap(state->cores.stated >> TERM_SHIFT);
     card->queries = state->queries;
+    card->free_queries = state->free_queries;
     card->cores = as_cap(term_value(&state->cores));
     card->cores_ceiling = as_cap(state->cores.ceiling);
     card->cores_lent = (uint32_t)min64(lease_value(state->cores_lease, now), 100);

@@ -151,8 +151,11 @@ class Coordinator:
                 self.tick()
                 threading.Thread(target=server.serve_forever, args=(60,), daemon=True).start()
                 log.info("serving %s/metrics", server.url)
+                # A new pod's mode must be in the orders before its container starts.
+                changed = self._follower.changed if self._follower else threading.Event()
                 while not stop:
-                    time.sleep(TICK)
+                    changed.wait(TICK)
+                    changed.clear()
                     self.tick()
             finally:
                 self.close()

@@ -32,6 +32,7 @@ class Follower:
     def __init__(self, cluster: Cluster) -> None:
         self.cluster = cluster
         self.view = ClusterView({}, {}, None)
+        self.changed = threading.Event()
         self.is_up = False
         self._objects: dict[Kind, dict[str, Any]] = {kind: {} for kind in get_args(Kind)}
         self._deleted: dict[str, tuple[float, Pod]] = {}
@@ -100,7 +101,9 @@ class Follower:
             owners = {uid: pod for uid, (_, pod) in self._deleted.items()} | live
             node = self._objects["nodes"].get(self.cluster.node)
             view = ClusterView(owners, self._objects["namespaces"], node)
-            self.view = self.view if view == self.view else view
+            if view != self.view:
+                self.view = view
+                self.changed.set()
 
     def _run(self, kind: Kind) -> None:
         wait, version = SHORTEST_WAIT, "0"

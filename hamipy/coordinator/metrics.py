@@ -173,8 +173,8 @@ _FOR_OUR_FORMAT = (
     ),
     _Series(
         "hamipy_memory_queries_total",
-        "Times that a program asked CUDA how much memory there is; absent if none has.",
-        lambda row: row.card.queries or None,
+        "Times that a program asked CUDA how much memory is free; absent if none has.",
+        lambda row: row.card.free_queries or None,
     ),
     _Series(
         "hamipy_memory_requested_bytes",

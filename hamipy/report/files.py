@@ -14,6 +14,7 @@ from hamipy.coordinator.scan import Found
 from hamipy.errors import HamipyError
 from hamipy.report.model import Record, Report
 from hamipy.views.gather import cards_or_none
+from hamipy.views.text import count
 
 LARGEST = 64 << 20
 
@@ -48,7 +49,7 @@ def _records(found: Found, pod: Pod | None) -> Iterator[Record]:
             memory_limit=card.limit,
             memory_peak=card.peak,
             memory_needed=card.wanted,
-            memory_queries=card.queries,
+            memory_queries=card.free_queries,
             refusals=card.refusals,
             audit_refusals=card.audit_refusals,
             cores_request=card.cores_stated if is_ours else card.cores,
@@ -78,7 +79,7 @@ def from_reports(files: Sequence[BinaryIO]) -> Report:
             raise HamipyError(
                 f"{file.name!r} is not the output of `hamipy report --json` ({error!r:.80})"
             ) from error
-    return Report(f"{number} reports" if number != 1 else "1 report", records, notes)
+    return Report(f"the reports of {count(number, 'node')}", records, notes)
 
 
 def _record(given: Any) -> Record:

@@ -22,7 +22,7 @@ LEGEND = (
 )
 _MARKS = {
     "+": "An allocation failed, so the program may need more still.",
-    "*": "The program asked how much memory there is and took most of it, as vLLM and JAX do. "
+    "*": "The program asked how much memory is free and took most of it, as vLLM and JAX do. "
     "Under enforce it sees less, and may take less: try that before you raise its request.",
     "?": "hamipy has not measured it: it ran under HAMi-core, with no library, or began in off.",
 }

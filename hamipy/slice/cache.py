@@ -186,6 +186,7 @@ def _card(index: int, raw: Any) -> Card:
         audit_refusals=raw.waived,
         audit_delay_seconds=raw.waived_ns / 1e9,
         active_seconds=raw.active_ns / 1e9,
+        free_queries=raw.free_queries,
     )
 
 

@@ -125,6 +125,8 @@ class Card:
     """How much longer its work under `audit` would have taken under `enforce`."""
     active_seconds: float = 0
     """The time in which it has had work, without pauses of over a second."""
+    free_queries: int = 0
+    """Those of `queries` that asked for the free memory. CUDA's runtime always asks the total."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,17 +1,22 @@
-"""A real kube-apiserver, etcd and Prometheus on loopback. No kubelet runs, so no pod starts."""
+"""A real kube-apiserver, etcd and Prometheus on loopback. node.py stands in for a kubelet."""
 
 import json
 import secrets
 import socket
+import ssl
 import subprocess
+import sys
 import urllib.parse
+import urllib.request
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
 
 import yaml
 
 from tests.coordinator.running import Background, environment, get
 from tests.support import ROOT, download, wait_for
 
+CHART = ROOT / "charts/hamipy"
 EXAMPLES = ROOT / "examples/kubernetes"
 
 
@@ -35,7 +40,7 @@ class Cluster(ExitStack):
         self.folder = folder
         self.etcd_port, self.peer_port, self.port = free_ports(3)
         self.url = f"https://127.0.0.1:{self.port}"
-        token = secrets.token_hex(16)
+        token = self._token = secrets.token_hex(16)
         (folder / "tokens.csv").write_text(f"{token},admin,1,system:masters\n")
         self.admin = self.kubeconfig("admin", token)
 
@@ -69,12 +74,47 @@ class Cluster(ExitStack):
             service_account_key_file=self.folder / "accounts.key",
             service_account_signing_key_file=self.folder / "accounts.key",
             disable_admission_plugins="ServiceAccount",
-            feature_gates="DRAConsumableCapacity=true",
+            # The second lets `kubectl exec` reach a kubelet as a plain WebSocket.
+            feature_gates="DRAConsumableCapacity=true,TranslateStreamCloseWebsocketRequests=false",
         )
         command = [program("kube-apiserver"), *options]
         self.api = self.enter_context(Background(self.folder / "apiserver.log", command))
         self.api.wait_for_output("Serving securely")
         wait_for(lambda: self.attempt("get", "--raw", "/readyz").stdout, "ok", seconds=90)
+
+    def start_controllers(self):
+        options = flags(kubeconfig=self.admin, controllers="daemonset,garbagecollector")
+        options += flags(secure_port=0, leader_elect="false")
+        command = [program("kube-controller-manager"), *options]
+        self.enter_context(Background(self.folder / "controllers.log", command))
+
+    def api_call(self, method, path, body=None):
+        """As the administrator, and far cheaper than kubectl."""
+        tls = ssl.create_default_context(cafile=self.folder / "certs/apiserver.crt")
+        handlers = urllib.request.ProxyHandler({}), urllib.request.HTTPSHandler(context=tls)
+        kind = "application/merge-patch+json" if method == "PATCH" else "application/json"
+        headers = {"Authorization": f"Bearer {self._token}", "Content-Type": kind}
+        data = body and json.dumps(body).encode()
+        request = urllib.request.Request(self.url + path, data, headers, method=method)
+        with urllib.request.build_opener(*handlers).open(request, timeout=30) as answer:
+            return json.load(answer)
+
+    def run(self, name, *arguments):
+        """A client, on a laptop that has this cluster's kubeconfig and hamipy's plugin."""
+        search = f"{program(name).parent}:{Path(sys.executable).parent}"
+        variables = environment(KUBECONFIG=str(self.admin), HOME=str(self.folder), PATH=search)
+        command = [program(name), *map(str, arguments)]
+        return subprocess.run(command, env=variables, input="", capture_output=True, text=True)
+
+    def helm(self, verb, *arguments):
+        more = ["--create-namespace"] * (verb == "install")
+        result = self.run("helm", verb, "--namespace=hamipy", *arguments, *more)
+        assert result.returncode == 0, result.stderr
+
+    def plugin(self, *arguments, status=0):
+        result = self.run("kubectl", "hamipy", *arguments)
+        assert result.returncode == status, result.stdout + result.stderr
+        return result.stdout + result.stderr
 
     def kubeconfig(self, name, token):
         server = {"server": self.url, "certificate-authority": f"{self.folder}/certs/apiserver.crt"}
@@ -107,12 +147,14 @@ class Cluster(ExitStack):
     def create(self, resource):
         return json.loads(self.kubectl("create", "-o", "json", "-f", "-", given=resource))
 
-    def add_pod(self, name, node="node-1", namespace="default", container=None, **spec):
+    def add_pod(
+        self, name, node="node-1", namespace="default", container=None, metadata=None, **spec
+    ):
         containers = [{"name": "main", "image": "none", **(container or {})}]
         pod = {
             "apiVersion": "v1",
             "kind": "Pod",
-            "metadata": {"name": name, "namespace": namespace},
+            "metadata": {"name": name, "namespace": namespace, **(metadata or {})},
         }
         spec |= {"nodeName": node, "containers": containers}
         return self.create(pod | {"spec": spec})["metadata"]["uid"]
@@ -124,7 +166,7 @@ class Cluster(ExitStack):
 
 @contextmanager
 def prometheus(folder, kubeconfig):
-    """With the example's configuration, sped up. Gives a function that asks its API."""
+    """With the example's configuration, sped up. Gives a function that asks its API, at `.url`."""
     config = yaml.safe_load((EXAMPLES / "monitoring/prometheus.yml").read_text())
     config["global"] = {"scrape_interval": "1s", "evaluation_interval": "1s"}
     config["rule_files"] = [str(EXAMPLES / "monitoring" / name) for name in config["rule_files"]]
@@ -142,6 +184,7 @@ def prometheus(folder, kubeconfig):
         query = urllib.parse.urlencode(parameters)
         return json.loads(get(f"http://{address}/api/v1/{endpoint}?{query}"))["data"]
 
+    ask.url = f"http://{address}"
     with Background(folder / "prometheus.log", command) as server:
         server.wait_for_output("ready to receive web requests")
         yield ask

@@ -42,7 +42,7 @@ def test_every_manifest_passes_strict_validation(cluster):
     canary = json.loads(cluster.kubectl(*STRICT, "-o", "json", "-k", EXAMPLES / "canary"))
     [pod] = (one["spec"]["template"] for one in canary["items"] if one["kind"] == "DaemonSet")
     assert pod["spec"]["nodeSelector"] == {"hamipy/canary": "true"}
-    assert pod["spec"]["containers"][0]["args"][::2] == ["coordinator", "--grace=10%"]
+    assert pod["spec"]["containers"][0]["args"][-1] == "--grace=10%"
     cluster.kubectl(*STRICT, "-f", "-", given=as_pod(pod["spec"], "hamipy"))
 
     files = [f"--filename={path}" for path in EXAMPLES.glob("probe/*/*") if path not in JOBS]
@@ -72,9 +72,17 @@ def test_the_volcano_jobs_pass_strict_validation(cluster):
 
 def test_the_account_can_do_no_more_than_it_needs(cluster):
     listed = cluster.kubectl("auth", "can-i", "--list", "--no-headers", kubeconfig=cluster.account)
-    rights = {(line.split()[0], line.split()[-1]) for line in listed.splitlines() if line[0] != " "}
+    rights = {
+        (line.split()[0], line[line.rindex("[") :])
+        for line in listed.splitlines()
+        if line[0] != " "
+    }
     assert {right for right in rights if not right[0].startswith("selfsubject")} == {
-        ("pods", "[list]"),
+        ("pods", "[list watch]"),
+        ("namespaces", "[list watch]"),
+        ("nodes", "[list watch]"),
+        ("events", "[create]"),
+        ("daemonsets.apps", "[get]"),
         ("resourceclaims.resource.k8s.io", "[get]"),
     }
 
@@ -105,13 +113,14 @@ def test_names_of_pods_and_claims_and_an_outage(cluster, lab, tmp_path):
         result = hamipy("set", *access, "--pod", "default/web", "--memory", "3g")
         assert (result.stderr, web.read().cards[0].limit) == ("", 3072 * MIB)
 
-        late = cluster.add_pod("late")
         cluster.api.process.kill()
         cluster.api.process.wait()
-        HamiFile(root / f"containers/{late}_main/x.cache")
+        HamiFile(root / "containers/unheard-of_main/x.cache")
+        expected.add("/unheard-of/main")
         wait_for(lambda: daemon.page().value("hamipy_kubernetes_up"), 0)
-        assert named(daemon) == expected | {f"/{late}/main"}
+        wait_for(lambda: named(daemon), expected)
         cluster.start_api_server()
+        HamiFile(root / f"containers/{cluster.add_pod('late')}_main/x.cache")
         wait_for(lambda: named(daemon), expected | {"default/late/main"}, seconds=60)
         assert daemon.output().count("Kubernetes API failed") == 1
 
@@ -139,7 +148,7 @@ def test_prometheus_scrapes_it_and_the_dashboard_and_alerts_work(cluster, lab, t
     def work():
         time.sleep(0.1)
         spent = int((time.monotonic() - start) * 1e9)
-        tenant.set_card(refusals=spent >> 28, busy_ns=spent // 3)
+        tenant.set_card(refusals=spent >> 28, busy_ns=spent // 3, waived=1)
         tenant.set_card(throttled_ns=600 * spent)  # the alert's ten minutes, in a second
         high.launch()
 
@@ -159,7 +168,7 @@ def test_prometheus_scrapes_it_and_the_dashboard_and_alerts_work(cluster, lab, t
 
             wait_for(empty, [], seconds=60)
             rules = {rule["name"] for rule in ask("rules")["groups"][0]["rules"]}
-            wait_for(alerts, rules - {"HamipyCoordinatorDown"})
+            wait_for(alerts, rules - {"HamipyCoordinatorDown", "HamipyRunningUnlimited"})
             assert "error expanding" not in json.dumps(ask("alerts"))
             query = 'vGPU_device_memory_usage_in_bytes{podname="tenant", node="node-1"}'
             assert ask("query", query=query)["result"][0]["value"][1] == str(2056 * MIB)

@@ -3,6 +3,7 @@
 import json
 import time
 from concurrent.futures import ThreadPoolExecutor
+from importlib.metadata import version
 from pathlib import Path
 
 import pytest
@@ -127,3 +128,11 @@ def test_a_lower_priority_is_paused_where_either_pod_knows_no_ranks(lab, release
         important.kill()
         wait_for(is_paused, False)
     assert batch.receive() == 0
+
+
+def test_the_oldest_library_in_use_is_the_slices_version(lab, release, creator):
+    pod = lab.pod("2000m")
+    old = start_both(pod, release, creator)[creator == "new"]
+    assert pod.read().library == release.name
+    old.kill()
+    assert pod.read().library == version("hamipy")

@@ -22,6 +22,7 @@ CARD_FIELDS = {
     "denied": 40,
     "wanted": 64,
     "refusals": 72,
+    "waived": 112,
     "cores_ceiling": 152,
     "busy_ns": 168,
     "throttled_ns": 176,

@@ -78,6 +78,10 @@ class Injected(Container):
 
     def _mounts(self, volumes):
         yield from super()._mounts(volumes)
+        hosts = self.host / f"pods/{KEY.partition('_')[0]}/etc-hosts"  # the kubelet's
+        hosts.parent.mkdir(parents=True, exist_ok=True)
+        hosts.touch()
+        yield ["mount", "--bind", hosts, self.write("/etc/hosts", "")]
         files = {"/etc/ld.so.preload": "ld.so.preload", INSTALLED: self.injector.library}
         for inside, name in files.items():
             if name:

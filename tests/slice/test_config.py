@@ -156,8 +156,12 @@ class TestOperatorFile:
             (f"{MEMORY}=1g".encode("utf-16"), "UTF-8"),
             ("GPU_CORE_UTILIZATION_POLICY=force.", "line 1.*force, disable or default"),
             ("#" * 70000, "64 KiB"),
+            (f"{MEMORY}=", "line 1.*is empty"),
+            (f'{CORES}_0="" # from the template', "line 1.*SM_LIMIT_0 is empty"),
+            ("HAMIPY_DEVICES=\r\n", "is empty"),
+            ("CUDA_TASK_PRIORITY=low", "must be a number"),
         ],
-        ids=["value", "name", "yaml", "utf-16", "policy", "huge"],
+        ids=["value", "name", "yaml", "utf-16", "policy", "huge", *"abcd"],
     )
     def test_a_fault_is_never_no_limit(self, root, content, complaint):
         root.write("etc/hamipy/limits", content)
@@ -175,6 +179,11 @@ def test_override_file_outranks_the_environment_and_skips_bad_lines(root):
     root.write("overrideEnv", "no equals sign\n\nGPU_CORE_UTILIZATION_POLICY=force\n")
     assert root.config({"GPU_CORE_UTILIZATION_POLICY": "disable"}).policy == "force"
     assert "GPU_CORE_UTILIZATION_POLICY" not in os.environ
+
+
+def test_an_empty_value_in_the_override_file_lifts_nothing(root):
+    root.write("overrideEnv", f"{MEMORY}=\n")
+    assert root.config({MEMORY: "1g"}).memory[0] == GIB
 
 
 class TestNesting:

@@ -19,12 +19,14 @@ bool view_memory(const struct view *view, struct memory_view *memory)
     return room != UINT64_MAX;
 }
 
-static bool view_card(struct card *card, struct memory_view *memory)
+static bool view_card(struct card *card, bool of_free, struct memory_view *memory)
 {
     struct view view = {.slices = &shim.slices};
     for (int level = 0; level < shim.slices.depth; level++) {
         view.entries[level] = card->entry[level];
         ADD(card_state(card, level)->queries, 1);
+        if (of_free)
+            ADD(card_state(card, level)->free_queries, 1);
     }
     return view_memory(&view, memory);
 }
@@ -35,13 +37,13 @@ bool view_current(const struct context *context, uint64_t most, struct memory_vi
         (void)CUDA(cuDeviceTotalMem_v2, &memory->total, context->card->device);
     if (context && usage_room(context->card) != UINT64_MAX)
         view_open(context->card->uuid, false, &(struct view){0});
-    return context && view_card(context->card, memory);
+    return context && view_card(context->card, true, memory);
 }
 
 uint64_t view_total(struct card *card, uint64_t total)
 {
     struct memory_view memory = {.total = total};
-    return card && view_card(card, &memory) ? memory.total : total;
+    return card && view_card(card, false, &memory) ? memory.total : total;
 }
 
 /* The total leaves out what the driver reserves, as CUDA's does. What an overcommitted card cannot
