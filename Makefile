@@ -75,6 +75,7 @@ bench-views: build
 	$(BIN)/python -m benchmarks.views
 
 bench-coordinator: build
+	.ci/fetch-cluster
 	$(BIN)/python -m benchmarks.coordinator; status=$$?; \
 	$(BIN)/python -m benchmarks.coordinator_sharing && exit $$status
 

@@ -1,13 +1,13 @@
 """What the coordinator costs: `python -m benchmarks.coordinator`. Exits 1 on a missed target.
 
 The slices are files in our format, each with one live process, on the simulator's eight cards.
+Their pods are in a real API server.
 """
 
 from __future__ import annotations
 
 import os
 import resource
-import socket
 import statistics
 import sys
 import tempfile
@@ -21,8 +21,10 @@ import psutil
 
 from benchmarks.coordinator_report import Figure, report
 from hamipy.sim import Simulator
+from tests.cluster.servers import Cluster
 from tests.coordinator.files import OurFile
 from tests.coordinator.running import Daemon, get
+from tests.support import Lab, cuda, wait_for
 
 MIB = 1 << 20
 SCRAPE_EVERY = 15
@@ -34,40 +36,37 @@ EVERY_OPTION = [
     "--pod-modes",
     "--prune=7d",
 ]
-# Nothing listens there, so the client is loaded and its memory counts.
-KUBECONFIG = """
-current-context: none
-contexts: [{name: none, context: {cluster: none}}]
-clusters: [{name: none, cluster: {server: "http://127.0.0.1:%d"}}]
-"""
 
 
 @contextmanager
-def node(count: int, *options: str) -> Iterator[tuple[Any, list[Any]]]:
+def node(cluster: Any, count: int, *options: str) -> Iterator[tuple[Any, list[Any]]]:
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         sim = Simulator(folder, cards=[81920] * 8)
         uuids = [card.uuid for card in sim.truth().cards]
-        files = []
+        name, files = folder.name.replace("_", "0") + "0", []
+        cluster.api_call("POST", "/api/v1/nodes", {"metadata": {"name": name}})
         for number in range(count):
-            path = folder / f"vgpu/containers/{number:036}_main/x.cache"
+            path = folder / f"vgpu/containers/{add_pod(cluster, name)}_main/x.cache"
             files.append(OurFile(path, cores=5, cards=[uuids[number % 8]]))
             stack.callback(os.close, files[-1].join(7, 256 * MIB, 200 * MIB))
-        # Bound and never listening: the port is ours, and refuses every connection.
-        closed = stack.enter_context(socket.socket())
-        closed.bind(("127.0.0.1", 0))
-        (folder / "kubeconfig").write_text(KUBECONFIG % closed.getsockname()[1])
-        options += "--kubeconfig", str(folder / "kubeconfig")
+        options += "--kubeconfig", str(cluster.admin), "--node-name", name
         yield stack.enter_context(Daemon(folder / "vgpu", *options, **sim.env)), files
+
+
+def add_pod(cluster: Any, node_name: str) -> str:
+    spec = {"nodeName": node_name, "containers": [{"name": "main", "image": "none"}]}
+    pod = {"metadata": {"generateName": "pod-"}, "spec": spec}
+    return str(cluster.api_call("POST", "/api/v1/namespaces/default/pods", pod)["metadata"]["uid"])
 
 
 def _cpu_seconds(process: psutil.Process) -> float:
     return sum(process.cpu_times()[:2])
 
 
-def scraping(*options: str) -> Iterator[Figure]:
+def scraping(cluster: Any, *options: str) -> Iterator[Figure]:
     label = "1,000 slices" + ", every option" * bool(options)
-    with node(1000, *options) as (daemon, _):
+    with node(cluster, 1000, *options) as (daemon, _):
         process = psutil.Process(daemon.process.pid)
         times: list[float] = []
         costs = []
@@ -86,8 +85,8 @@ def scraping(*options: str) -> Iterator[Figure]:
     yield Figure(f"{label}: peak memory", peak, "MiB", most=150)
 
 
-def steering(*options: str) -> Figure:
-    with node(100, *options) as (daemon, files):
+def steering(cluster: Any, *options: str) -> Figure:
+    with node(cluster, 100, *options) as (daemon, files):
         process = psutil.Process(daemon.process.pid)
         time.sleep(3)  # new folders are looked at more often
         before, start = _cpu_seconds(process), time.monotonic()
@@ -102,11 +101,47 @@ def steering(*options: str) -> Figure:
     )
 
 
+def switching(cluster: Any, lab: Any) -> Iterator[Figure]:
+    """From the request that labels the node until a running process meets the new mode."""
+    cluster.api_call("POST", "/api/v1/nodes", {"metadata": {"name": "switch"}})
+    root = lab.folder / "vgpu"
+    cache = root / f"containers/{add_pod(cluster, 'switch')}_main/x.cache"
+    pod = lab.pod("1g", cores=10, CUDA_DEVICE_MEMORY_SHARED_CACHE=cache)
+    worker = pod.worker()
+    spin = cuda.load_kernel(worker, "spin")
+
+    def is_held() -> bool:
+        start = time.monotonic()
+        for _ in range(25):
+            cuda.launch(worker, spin, nanoseconds=2_000_000)
+        worker.cuCtxSynchronize()
+        return time.monotonic() - start > 0.15
+
+    options = "--kubeconfig", cluster.admin, "--node-name", "switch"
+    with Daemon(root, *options, "--observe", "--mode=enforce", **lab.sim.env):
+        for limit, holds in (
+            ("memory", lambda: not cuda.fits(worker, 2 << 30)),
+            ("cores", is_held),
+        ):
+            delays = []
+            for mode in ("off", "enforce") * 10:
+                start = time.monotonic()
+                labels = {"metadata": {"labels": {f"hamipy/{limit}-mode": mode}}}
+                cluster.api_call("PATCH", "/api/v1/nodes/switch", labels)
+                wait_for(holds, mode == "enforce")
+                delays.append(time.monotonic() - start)
+            yield Figure(f"A label changes the mode of {limit}: longest", max(delays), "s", most=1)
+
+
 def figures() -> Iterator[Figure]:
-    yield from scraping()
-    yield from scraping(*EVERY_OPTION)
-    yield steering()
-    yield steering(*EVERY_OPTION)
+    with tempfile.TemporaryDirectory() as folder, Cluster(Path(folder)) as cluster:
+        cluster.start()
+        with Lab(Path(folder)) as lab:
+            yield from switching(cluster, lab)
+        for options in ([], EVERY_OPTION):
+            yield steering(cluster, *options)
+        for options in ([], EVERY_OPTION):
+            yield from scraping(cluster, *options)
 
 
 if __name__ == "__main__":

@@ -33,7 +33,8 @@ def page(lab):
     given = {"NVIDIA_VISIBLE_DEVICES": lab.sim.truth().cards[0].uuid}
     pod("healthy", "enforce").worker()
     pod("off", "off").worker()
-    assert not cuda.fits(dead := pod("dead", "enforce").worker(), GIB)
+    dead = pod("dead", "enforce").worker()
+    assert not cuda.fits(dead, GIB)
     dead.kill()
     allocators.array(pod("audited", "audit").worker(), GIB)
     (escaped := pod("escaped", "off")).worker()
