@@ -65,18 +65,24 @@ class Kubectl:
     def get(self, *words: str) -> Any:
         return json.loads(self.ask("get", "--output=json", *words))
 
-    def agents(self, node: str | None) -> list[Any]:
-        """hamipy's own pods that are running: on this node, or on all."""
-        fields = "status.phase=Running" + (f",spec.nodeName={node}" if node else "")
-        where = f"--namespace={self.home}", "--selector=app.kubernetes.io/name=hamipy"
-        found = self.get("pods", *where, f"--field-selector={fields}")["items"]
-        if not found:
+    def all_agents(self, node: str | None) -> list[Any]:
+        """hamipy's own pods, on this node or on all, oldest first."""
+        where = [f"--namespace={self.home}", "--selector=app.kubernetes.io/name=hamipy"]
+        where += [f"--field-selector=spec.nodeName={node}"] if node else []
+        found = self.get("pods", *where)["items"]
+        if not any(map(_is_running, found)):
             raise PluginError(
                 f"hamipy is not running on {f'the node {node!r}' if node else 'any node'} in the "
                 f"namespace {self.home!r}: install it there, or give --hamipy-namespace"
             )
-        newest = sorted(found, key=lambda pod: pod["metadata"]["creationTimestamp"])
-        return list({pod["spec"]["nodeName"]: pod for pod in newest}.values())
+        return sorted(found, key=lambda pod: pod["metadata"]["creationTimestamp"])
+
+    def agent(self, node: str) -> Any:
+        return list(filter(_is_running, self.all_agents(node)))[-1]
+
+
+def _is_running(pod: Any) -> bool:
+    return bool(pod["status"]["phase"] == "Running")
 
 
 def _inside(pod: Any, container: str | None, words: list[str], *flags: str) -> list[str]:
@@ -104,33 +110,35 @@ def _on_node(kubectl: Kubectl, options: argparse.Namespace, words: list[str]) ->
             ["--pod={namespace}/{name}".format(**pod["metadata"])],
         )
         target += [f"--container={options.container}"] if options.container else []
-    [agent] = kubectl.agents(node)
+    agent = kubectl.agent(node)
     is_live = options.verb == "top" and sys.stdin.isatty() and sys.stdout.isatty()
     flags = ["--stdin", "--tty"] if is_live else []
     return kubectl.show(*_inside(agent, "coordinator", [options.verb, *target, *words], *flags))
 
 
 def _report(kubectl: Kubectl, options: argparse.Namespace, words: list[str]) -> int:
-    agents = kubectl.agents(options.node)
+    from_prometheus = "--prometheus" in words
+    if from_prometheus and options.node:
+        raise PluginError("--prometheus reports on the whole cluster, so it cannot go with --node")
+    pods = sorted(kubectl.all_agents(options.node), key=_is_running)
+    agents = {pod["spec"].get("nodeName") or f"of {pod['metadata']['name']}": pod for pod in pods}
     words += [f"--namespace={options.namespace}"] if options.namespace else []
     missing: list[str] = []
 
-    def of_node(agent: Any) -> Any:
+    def of_node(node: str) -> Any:
         try:
-            return json.loads(kubectl.ask(*_inside(agent, "coordinator", ["report", "--json"])))
+            command = _inside(agents[node], "coordinator", ["report", "--json"])
+            return json.loads(kubectl.ask(*command))
         except (PluginError, ValueError) as error:
-            missing.append(agent["spec"]["nodeName"])
-            return {
-                "slices": [],
-                "notes": [f"Node {agent['spec']['nodeName']} is left out: {error}"],
-            }
+            missing.append(node)
+            return {"slices": [], "notes": [f"The node {node} is left out: {error}"]}
 
     reports = b""
-    if not any(word.startswith("--prometheus") for word in words):
+    if not from_prometheus:
         with ThreadPoolExecutor(_NODES_AT_ONCE) as pool:
             reports = json.dumps(list(pool.map(of_node, agents))).encode()
         words.append("--from=-")
-    agent = min(agents, key=lambda one: one["spec"]["nodeName"] in missing)
+    agent = agents[max(agents, key=lambda node: (_is_running(agents[node]), node not in missing))]
 
     def render(*more: str) -> bytes:
         command = _inside(agent, "coordinator", ["report", *words, *more], "--stdin")
@@ -175,7 +183,7 @@ def _probe_pod(agent: Any, injector: str, words: list[str]) -> dict[str, Any]:
 
 
 def _probe_node(kubectl: Kubectl, options: argparse.Namespace, words: list[str]) -> int:
-    [agent] = kubectl.agents(options.node)
+    agent = kubectl.agent(options.node)
     injector = options.injector or agent["metadata"].get("annotations", {}).get("hamipy/injector")
     manifest = json.dumps(_probe_pod(agent, injector or "hami", words)).encode()
     namespace = f"--namespace={options.namespace or kubectl.home}"

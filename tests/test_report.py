@@ -82,11 +82,21 @@ def test_the_pods_of_a_workload_are_one_row_for_each_request():
         ({"gpu_seconds": 90, "audit_delay_seconds": 200}, ("would slow down",), 90),
         ({"gpu_seconds": 9, "audit_delay_seconds": 20}, ("would slow down",), None),
         ({"gpu_seconds": 30, "throttled_seconds": 60}, ("throttled",), None),
+        ({"gpu_seconds": 90, "mode": "memory=audit,cores=off"}, ("would slow down",), 90),
     ],
 )
 def test_the_cap_against_the_share(figures, findings, cores):
     [row] = Report("", [replace(PLAIN, active_seconds=100, **figures)]).workloads()
     assert (row.findings, row.cores_enough) == (findings, cores)
+
+
+@pytest.mark.parametrize(
+    "doubt", [{"started_off": 1}, {"running": True}, {"enforcer": "hami-core"}]
+)
+def test_no_request_is_called_too_large_on_part_of_the_evidence(doubt):
+    small = replace(PLAIN, memory_peak=256 * MIB)
+    assert Report("", [small]).workloads()[0].findings == ("asks too much",)
+    assert Report("", [replace(small, **doubt)]).workloads()[0].findings == ()
 
 
 def test_outside_text_stays_text():

@@ -82,7 +82,6 @@ struct hs_config {
 struct hs_chain {
     int depth;
     struct hs_config level[HS_DEPTH];
-    struct hs_orders orders; /* the outermost's, which are known even if a limit is unreadable */
 };
 
 /* `root` prefixes the fixed paths (operator file, pid 1, cache folders); "" for the real ones. */
@@ -90,6 +89,8 @@ int hs_config_load(char **environment, const char *root, struct hs_chain *chain,
                    struct hs_error *error);
 /* False for a process that nothing places in a slice: no limit, and the default cache file. */
 bool hs_config_names_slice(const struct hs_config *config);
+/* The node's orders for this container, or for the slice of this cache file; or all zeros. */
+struct hs_orders hs_orders_find(const char *root, const char *cache);
 /* Whether a device plugin, or `hamipy docker-args`, has mounted the library in this container. */
 bool hs_is_injected(const char *root);
 /* Which entry of `memory` and `cores` is for the card with this UUID and NVML index, or -1 if the

@@ -356,14 +356,19 @@ int hs_config_position(const struct hs_config *config, const char *uuid, int num
 
 /* `hamipy run` raises HAMIPY_DEPTH, and saves the variables that it replaces under the prefix
  * HAMIPY_OUTER<n>_. Level 0 is the container: it alone has an operator file and a pid 1. */
-static int resolve_chain(char **environment, const char *root, struct hs_chain *chain,
-                         struct hs_error *error)
+int hs_config_load(char **environment, const char *root, struct hs_chain *chain,
+                   struct hs_error *error)
 {
     struct source own;
+    char *none[] = {NULL};
+    /* The caller of a setuid program must not choose the files that it makes. */
+    if (getauxval(AT_EUID) != getauxval(AT_UID) || getauxval(AT_EGID) != getauxval(AT_GID))
+        environment = none;
     source_from_environment(&own, environment, "");
     int depth = lookup_number(&(struct ranking){{&own}}, VAR_DEPTH, 0);
     struct text path = own.values[VAR_MEMORY_PATH];
     struct text graphics = own.values[VAR_GRAPHICS];
+    struct hs_config *outermost = chain->level;
     chain->depth = 0;
     if (depth >= HS_DEPTH)
         return hs_fail(error, "HAMIPY_DEPTH=%d: `hamipy run` nests at most %d deep", depth,
@@ -387,22 +392,9 @@ static int resolve_chain(char **environment, const char *root, struct hs_chain *
             chain->level[inner].memory_path = config->memory_path;
             chain->level[inner].refuse_graphics = config->refuse_graphics;
         }
+        outermost = counts ? config : outermost;
         chain->depth += counts;
     }
+    outermost->orders = hs_orders_find(root, outermost->cache);
     return 0;
-}
-
-int hs_config_load(char **environment, const char *root, struct hs_chain *chain,
-                   struct hs_error *error)
-{
-    char *none[] = {NULL};
-    /* The caller of a setuid program must not choose the files that it makes. */
-    if (getauxval(AT_EUID) != getauxval(AT_UID) || getauxval(AT_EGID) != getauxval(AT_GID))
-        environment = none;
-    int result = resolve_chain(environment, root, chain, error);
-    struct hs_config *outermost = result == 0 ? &chain->level[chain->depth - 1] : NULL;
-    chain->orders = orders_find(environment, root, outermost ? outermost->cache : "");
-    if (outermost)
-        outermost->orders = chain->orders;
-    return result;
 }

@@ -56,6 +56,7 @@ struct source {
     char *storage;
 };
 
+#define PRELOAD_FILE "/etc/ld.so.preload"
 #define OPERATOR_FILE "/etc/hamipy/limits"
 #define OPERATOR_FILE_MAX 65536
 
@@ -81,6 +82,3 @@ bool file_mentions(const char *root, const char *file, const char *one, const ch
  * already or this process cannot speak for a container. It never fails, and keeps errno. */
 void pod_publish(char **environment);
 void source_from_note(struct source *source, const char *root);
-
-/* The node's orders for this container or, outside one, for the slice of this cache file. */
-struct hs_orders orders_find(char **environment, const char *root, const char *cache);

@@ -58,7 +58,7 @@ bool slice_would_be_off(const struct hs_config *config)
         memset(&ours, 0, offsetof(struct extension_head, cards));
     if (fd >= 0)
         close(fd);
-    if (config->orders.modes[HS_MEMORY])
+    if (!ours.orders.modes[HS_MEMORY])
         ours.orders = config->orders;
     return is_off(&ours);
 }
@@ -74,6 +74,7 @@ static int map_file(struct slice *slice, struct hs_error *error)
     slice->created = status.st_size == 0;
     if (slice->created)
         fchmod(slice->fd, 0666);
+    posix_fadvise(slice->fd, 0, 0, POSIX_FADV_RANDOM); /* see blocks.c */
     if (setup_file(slice, error))
         return -1;
     void *mapping = mmap(NULL, MAPPED_SIZE, PROT_READ | PROT_WRITE, MAP_SHARED, slice->fd, 0);
@@ -82,9 +83,15 @@ static int map_file(struct slice *slice, struct hs_error *error)
                        strerror(errno));
     slice->cache = mapping;
     struct extension_head *ours = &slice->cache->ours;
+    if (blocks_pin(slice->fd, mapping) != 0) {
+        setup_lacks_blocks(slice, error);
+        munmap(mapping, MAPPED_SIZE);
+        return -1;
+    }
     if (LOAD(ours->loans_used) && blocks_for_loans(slice->fd, LOAD(ours->loans_used)) != 0)
         STORE(ours->loans_used, 0); /* the file was cut, so they are gone */
-    if (slice->config.orders.modes[HS_MEMORY])
+    /* Once the file has orders, the coordinator keeps them up to date. */
+    if (slice->config.orders.modes[HS_MEMORY] && !LOAD(ours->orders.modes[HS_MEMORY]))
         slice_take_orders(slice, &slice->config.orders);
     setup_header(slice->cache);
     return 0;

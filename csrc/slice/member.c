@@ -197,7 +197,8 @@ int slice_claim_slot(struct slice *slice, struct hs_error *error)
     pthread_mutex_lock(&slice->guard);
     int index = take_slot(slice);
     bool lacks_blocks = index >= slots_used(&slice->cache->ours) &&
-                        setup_blocks(slice, slice_descriptor(slice), index + 1, error);
+                        blocks_for_slots(slice_descriptor(slice), index + 1) != 0 &&
+                        setup_lacks_blocks(slice, error);
     slice->slot = index < 0 || lacks_blocks ? NO_SLOT : index;
     pthread_mutex_unlock(&slice->guard);
     if (lacks_blocks)

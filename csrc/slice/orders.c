@@ -1,55 +1,45 @@
-/* The node's orders: a file in the folder that all pods share, from which a process learns its
- * modes and its grace before its first CUDA call. docs/modes.md gives the format. */
-#include <fcntl.h>
+/* The node's orders, from which a process learns its modes and its grace before its first CUDA
+ * call. They are an extended attribute; docs/modes.md gives the format and the reasons. */
 #include <stdio.h>
-#include <unistd.h>
+#include <stdlib.h>
+#include <sys/xattr.h>
 
 #include "slice/config.h"
 
-#define FOLDER_VARIABLE "HAMIPY_BUSY_DIR="
-#define ORDERS_MAX (2 * MIB)
-
-/* Where the environment decides whether the library is loaded, it may also name the folder. */
-static bool load_orders(char **environment, const char *root, bool injected, struct source *holder,
-                        struct text *content)
-{
-    char path[HS_PATH];
-    struct stat status;
-    snprintf(path, sizeof path, "%s/tmp/vgpulock/hamipy.modes", root);
-    for (char **entry = environment; !injected && entry && *entry; entry++)
-        if (strncmp(*entry, FOLDER_VARIABLE, strlen(FOLDER_VARIABLE)) == 0 &&
-            (*entry)[strlen(FOLDER_VARIABLE)])
-            snprintf(path, sizeof path, "%s/hamipy.modes", *entry + strlen(FOLDER_VARIABLE));
-    int fd = open(path, O_RDONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY);
-    if (fd < 0)
-        return false;
-    bool trusted = hs_fstat(fd, &status) == 0 && S_ISREG(status.st_mode) &&
-                   !(status.st_mode & (S_IWGRP | S_IWOTH)) &&
-                   (status.st_uid == 0 || (!injected && status.st_uid == geteuid()));
-    bool loaded = trusted && source_read(holder, fd, ORDERS_MAX, content) == 0;
-    close(fd);
-    return loaded;
-}
+#define ATTRIBUTE "user.hamipy.orders"
+#define ORDERS_MAX 65536
+/* From a slice's own folder up to a root, as in vgpu/containers/NAME. */
+#define FOLDERS_UP 4
 
 static bool contains(struct text text, struct text part)
 {
     return memmem(text.at, text_length(text), part.at, text_length(part)) != NULL;
 }
 
-/* A pod cannot choose what the device plugin and the kubelet mount in it, and their folders are
- * named after its UID. */
+static bool is(struct text text, const char *word)
+{
+    return text_take(&text, word) && text.at == text.end;
+}
+
+/* The device plugin's and the kubelet's folders on the node are named after the pod or its claim.
+ */
 static bool mounts_name(struct text mounts, struct text key)
 {
     while (mounts.at < mounts.end) {
         struct text line = text_next(&mounts, '\n');
-        if (contains(line, key) &&
-            (contains(line, text_of("/vgpu")) || contains(line, text_of(" /etc/hosts "))))
+        for (int skipped = 0; skipped < 3; skipped++)
+            text_next(&line, ' ');
+        struct text source = text_next(&line, ' ');
+        struct text target = text_next(&line, ' ');
+        if (contains(source, key) &&
+            (is(target, "/etc/hosts") || is(target, "/usr/local/vgpu") || is(target, "/tmp/vgpu") ||
+             text_take(&target, "/usr/local/vgpu/claims/")))
             return true;
     }
     return false;
 }
 
-/* Leaves the line's key in `line`. */
+/* Leaves the line's keys in `line`. */
 static bool parse_line(struct text *line, struct hs_orders *orders)
 {
     static const char *const words[] = {"", "enforce ", "audit ", "off "};
@@ -64,27 +54,45 @@ static bool parse_line(struct text *line, struct hs_orders *orders)
         return false;
     orders->grace_mib = (uint32_t)mib;
     orders->grace_ppm = (uint32_t)ppm;
-    return line->at < line->end;
+    return true;
 }
 
-struct hs_orders orders_find(char **environment, const char *root, const char *cache)
+/* A key is looked for in the container's mounts or, without those, in the cache file's path. */
+static struct hs_orders choose(struct text lines, const struct text *mounts, const char *cache)
 {
-    struct source file = {0};
-    struct source mountinfo = {0};
-    struct text lines = {0};
-    struct text mounts = {0};
     struct hs_orders orders;
-    bool injected = hs_is_injected(root);
-    bool loaded = load_orders(environment, root, injected, &file, &lines);
-    bool found = false;
-    if (loaded && injected)
-        source_load(&mountinfo, root, "/proc/self/mountinfo", ORDERS_MAX, &mounts);
-    while (loaded && !found && lines.at < lines.end) {
-        struct text key = text_next(&lines, '\n');
-        found = parse_line(&key, &orders) && (injected ? *key.at == '*' || mounts_name(mounts, key)
-                                                       : contains(text_of(cache), key));
+    while (lines.at < lines.end) {
+        struct text keys = text_next(&lines, '\n');
+        for (bool is_rule = parse_line(&keys, &orders); is_rule && keys.at < keys.end;) {
+            struct text key = text_next(&keys, ' ');
+            if (is(key, "*") || (text_length(key) && (mounts ? mounts_name(*mounts, key)
+                                                             : contains(text_of(cache), key))))
+                return orders;
+        }
     }
-    source_free(&file);
+    return (struct hs_orders){0};
+}
+
+struct hs_orders hs_orders_find(const char *root, const char *cache)
+{
+    char path[HS_PATH];
+    char *text = malloc(ORDERS_MAX);
+    struct source mountinfo = {0};
+    struct text mounts = {0};
+    snprintf(path, sizeof path, "%s" PRELOAD_FILE, root);
+    ssize_t length = text ? getxattr(path, ATTRIBUTE, text, ORDERS_MAX) : 0;
+    bool by_preload = length > 0;
+    if (by_preload)
+        source_load(&mountinfo, root, "/proc/self/mountinfo", 2 * MIB, &mounts);
+    hs_copy_text(path, cache, sizeof path);
+    for (int up = 0; length < 0 && up < FOLDERS_UP && strrchr(path, '/'); up++) {
+        *strrchr(path, '/') = '\0';
+        length = getxattr(path, ATTRIBUTE, text, ORDERS_MAX);
+    }
+    struct hs_orders orders = {0};
+    if (length > 0)
+        orders = choose((struct text){text, text + length}, by_preload ? &mounts : NULL, cache);
     source_free(&mountinfo);
-    return found ? orders : (struct hs_orders){0};
+    free(text);
+    return orders;
 }

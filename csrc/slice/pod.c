@@ -14,7 +14,6 @@
 
 #include "slice/config.h"
 
-#define PRELOAD_FILE "/etc/ld.so.preload"
 #define NOTE_MAX 4096
 
 /* The second serves a container whose root file system is read-only. */

@@ -40,10 +40,8 @@ static bool is_blank(int fd, const char *zeros, char *buffer)
     return got == 0;
 }
 
-int setup_blocks(const struct slice *slice, int fd, int slots, struct hs_error *error)
+int setup_lacks_blocks(const struct slice *slice, struct hs_error *error)
 {
-    if (blocks_for_slots(fd, slots) == 0)
-        return 0;
     return hs_fail(error,
                    "cannot give the cache file %s its disk blocks (%s): free some space, or %s",
                    slice->config.cache, strerror(errno), CACHE_MEND);
@@ -53,7 +51,8 @@ static int give_blocks(const struct slice *slice, struct hs_error *error)
 {
     uint64_t used = 0;
     hs_read_at(slice->fd, &used, sizeof used, offsetof(struct cache, ours.slots_used));
-    return setup_blocks(slice, slice->fd, (int)min64(used, HS_SLOTS), error);
+    bool given = blocks_for_slots(slice->fd, (int)min64(used, HS_SLOTS)) == 0;
+    return given ? 0 : setup_lacks_blocks(slice, error);
 }
 
 static int write_at(const struct slice *slice, const void *data, size_t size, size_t offset,

@@ -8,5 +8,5 @@
 int setup_file(struct slice *slice, struct hs_error *error);
 /* Complete HAMi's header and trailer. Any number of processes may do so at once. */
 void setup_header(struct cache *cache);
-/* blocks_for_slots, with an error that names the file. */
-int setup_blocks(const struct slice *slice, int fd, int slots, struct hs_error *error);
+/* The error for a failure in blocks.c, by errno. */
+int setup_lacks_blocks(const struct slice *slice, struct hs_error *error);

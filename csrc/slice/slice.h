@@ -46,6 +46,8 @@ bool slice_would_be_off(const struct hs_config *config);
  */
 int blocks_for_slots(int fd, int count);
 int blocks_for_loans(int fd, size_t count);
+/* Call it before anything else touches a new mapping. */
+int blocks_pin(int fd, struct cache *cache);
 /* How many slots there are up to the last that is not all zeros. */
 int blocks_slots_written(int fd);
 

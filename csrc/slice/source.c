@@ -162,6 +162,24 @@ static struct text without_comment(struct text line)
     return line;
 }
 
+static bool names_cards(struct text list)
+{
+    bool known = true;
+    while (known && list.at < list.end) {
+        int64_t number;
+        struct text entry = text_trim(text_next(&list, ','));
+        const char *equals = memchr(entry.at, '=', text_length(entry));
+        entry.at = equals ? equals + 1 : entry.at;
+        if (text_take(&entry, "gpu-") || text_take(&entry, "mig-"))
+            known = text_length(entry) == 36;
+        else
+            known = (text_take(&entry, "all") || text_take(&entry, "none") ||
+                     text_take(&entry, "void") || text_take_number(&entry, &number)) &&
+                    entry.at == entry.end;
+    }
+    return known;
+}
+
 /* What is wrong with the value, or NULL. Elsewhere these would count as none or as the default,
  * which in an operator's file would hide a slip. */
 static const char *fault_of(int variable, struct text value)
@@ -174,6 +192,8 @@ static const char *fault_of(int variable, struct text value)
                text_take(&value, "default"));
         return value.at == value.end ? NULL : "must be force, disable or default";
     }
+    if (variable == VAR_VISIBLE && !names_cards(value))
+        return "must list whole UUIDs, joined by commas";
     if (variable == VAR_PRIORITY) {
         text_take(&value, "-");
         return text_take_number(&value, &number) && value.at == value.end ? NULL

@@ -13,9 +13,10 @@ from hamipy.coordinator.daemon import Coordinator
 from hamipy.coordinator.events import Announcer
 from hamipy.coordinator.follower import Follower
 from hamipy.coordinator.grace import Grace
-from hamipy.coordinator.orders import Issuer
+from hamipy.coordinator.orders import Issuer, default_orders
 from hamipy.coordinator.server import parse_address
 from hamipy.errors import HamipyError
+from hamipy.slice.model import Orders
 from hamipy.slice.modes import is_inside_slice, parse_modes
 from hamipy.slice.shared import shared_folder
 
@@ -69,8 +70,10 @@ def command(
         log.warning("--pod-modes and --prune do nothing without a cluster: give --kubeconfig")
     writes = not observe or orders_asked or prune is not None
     issuer = Issuer(
-        shared_folder(), scan.shelves(places), modes, allowance or Grace(), pod_modes=pod_modes
+        places, modes, allowance or Grace(), pod_modes=pod_modes, shared=shared_folder()
     )
+    if observe and not orders_asked and {*map(default_orders, places)} - {None, Orders()}:
+        log.warning("an earlier mode or grace stays in force: add --mode=enforce to end it")
     Coordinator(
         places,
         Controller(lend=lend, grace=allowance, observe=observe) if writes else None,

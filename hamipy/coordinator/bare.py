@@ -25,6 +25,16 @@ class Bare(NamedTuple):
 def bare_containers(
     owners: Mapping[str, Pod], slices: Sequence[Found], cards: Sequence[CardInfo]
 ) -> Iterator[Bare]:
+    """Those that are sure to have no library."""
+    return (
+        one for one in fileless(owners, slices, cards) if one.is_whole or one.allotment.disabled
+    )
+
+
+def fileless(
+    owners: Mapping[str, Pod], slices: Sequence[Found], cards: Sequence[CardInfo]
+) -> Iterator[Bare]:
+    """Running containers with a card and no cache file. Some have only yet to use the card."""
     pods = {pod.uid: pod for pod in owners.values() if pod.phase == "Running" and not pod.mig}
     known = {card.uuid: card for card in cards}
     sliced = {(found.place.owner, found.place.container) for found in slices}
@@ -34,5 +44,5 @@ def bare_containers(
             card = known.get(one.uuid)
             has_all = not one.memory or (card and one.memory >= _RESERVED * (card.total or 0))
             is_whole = bool(has_all or one.cores == 100) and tenants[one.uuid] == 1
-            if is_whole or one.disabled:
+            if card or not cards:  # any pod can write the annotation
                 yield Bare(pod, one, card if tenants[one.uuid] == 1 else None, is_whole)

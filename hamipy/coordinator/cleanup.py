@@ -1,4 +1,4 @@
-"""The folders of pods that have ended: shrinking their files, and pruning those that are gone."""
+"""Pods' folders: naming them, shrinking the files of those that ended, and pruning."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from itertools import islice
 
 from hamipy.coordinator import scan
 from hamipy.coordinator.metrics import FORGET
+from hamipy.coordinator.nameplate import write_nameplate
 from hamipy.coordinator.objects import Pod
 from hamipy.coordinator.watch import Watched
 from hamipy.slice import CacheError
@@ -18,6 +19,8 @@ log = logging.getLogger(__name__)
 
 SETTLE = 5.0
 """Seconds for which a pod must have been over, so that its last refusal has been told."""
+SURE = 20.0
+"""A new pod is listed within so many seconds, even where pods may not be watched."""
 
 
 class Cleaner:
@@ -33,6 +36,9 @@ class Cleaner:
         earlier, self._since = self._since, {}
         for one in watched:
             pod = owners.get(one.place.owner)
+            if pod and one.file and not one.is_named:
+                one.is_named = True
+                write_nameplate(one.place, pod)
             if one.place.kind != "container" or (pod and not pod.is_over):
                 one.retired = False
                 continue
@@ -48,7 +54,7 @@ class Cleaner:
                     log.warning("cannot clean up %r: %s", str(one.place.path), error)
 
     def _prune_if_due(self, one: Watched, over_for: float) -> None:
-        if self._prune is None or over_for < min(self._prune, FORGET):
+        if self._prune is None or over_for < max(min(self._prune, FORGET), SURE):
             return
         if _idle_for(one) < self._prune or not _retire(one, is_known=True):
             return

@@ -24,7 +24,7 @@ from hamipy.coordinator.orders import Issuer
 from hamipy.coordinator.server import Server
 from hamipy.coordinator.watch import Watched, Watcher
 from hamipy.slice import CacheError
-from hamipy.slice.model import Pulse
+from hamipy.slice.model import Orders, Pulse
 
 log = logging.getLogger(__name__)
 
@@ -81,9 +81,15 @@ class Coordinator:
 
     def _give_orders(self, pulses: list[tuple[Watched, Pulse]], now: float) -> None:
         issuer, follower = self._issuer, self._follower
-        if not issuer or (follower and not follower.is_informed and issuer.has_earlier_orders()):
+        if not issuer or (follower and not follower.is_informed and issuer.would_undo_labels()):
             return
         issuer.publish(follower.view if follower else None, now)
+        for one in self._watcher.all():
+            if not one.file and not one.retired and one.place.kind != "run":
+                orders = issuer.orders_for(one.place.owner)
+                if orders != (one.marked or Orders()):
+                    one.marked = orders
+                    issuer.mark(one.place, orders)
         for one, pulse in pulses:
             orders = issuer.orders_for(one.place.owner)
             if one.file and pulse.orders != orders and pulse.format == "hamipy":
@@ -134,6 +140,8 @@ class Coordinator:
     def close(self) -> None:
         with self._files:
             self._watcher.close()
+            if self._issuer:
+                self._issuer.close()
 
     def serve(self, address: tuple[str, int]) -> None:
         """Run until a signal asks it to stop."""

@@ -43,7 +43,7 @@ class Follower:
 
     @property
     def is_informed(self) -> bool:
-        """Each kind has been listed since the start, or is forbidden."""
+        """Each kind has been listed since the start."""
         return len(self._answered) == len(self._objects)
 
     def start(self, patience: float) -> None:
@@ -54,12 +54,18 @@ class Follower:
         for tried in self._tried.values():
             tried.wait(max(deadline - time.monotonic(), 0))
 
-    def follow(self, kind: Kind, version: str = "0") -> str:
+    def _follow(self, kind: Kind, version: str = "0") -> str:
         """List the objects, and take in their changes until the watch ends."""
-        items, version = self.cluster.listing(kind, version)
+        try:
+            items, version = self.cluster.listing(kind, version)
+        except ClusterError:
+            if kind == "pods":
+                self.is_up = False
+            raise
         self._store(kind, dict(self._read(kind, item) for item in items))
         self._answered.add(kind)
-        self.is_up |= kind == "pods"
+        if kind == "pods":
+            self.is_up = True
         self._tried[kind].set()
         for item, is_deleted in self.cluster.changes(kind, version):
             key, value = self._read(kind, item)
@@ -70,9 +76,7 @@ class Follower:
             version = item["metadata"]["resourceVersion"]
         return version
 
-    def note_failure(self, kind: Kind, error: ClusterError) -> None:
-        if error.status == 403:
-            self._answered.add(kind)
+    def _note_failure(self, kind: Kind, error: ClusterError) -> None:
         if kind == "pods" and error.status != 403:  # it may be only the watch that is forbidden
             self.is_up = False
         if self._complaints.get(kind, 0) != error.status and (kind == "pods" or error.status):
@@ -109,10 +113,10 @@ class Follower:
         wait, version = SHORTEST_WAIT, "0"
         while True:
             try:
-                version, wait = self.follow(kind, version), SHORTEST_WAIT
+                version, wait = self._follow(kind, version), SHORTEST_WAIT
                 self._complaints.pop(kind, None)
             except ClusterError as error:
-                self.note_failure(kind, error)
+                self._note_failure(kind, error)
                 # The newest, since a restored cluster may never reach the version that we had.
                 version, wait = "", min(1.5 * wait, LONGEST_WAIT)
             time.sleep(wait)

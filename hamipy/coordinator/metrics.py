@@ -207,10 +207,11 @@ _FOR_OUR_FORMAT = (
 
 
 def families(state: NodeState, *, legacy: bool = False) -> Iterator[Metric]:
-    rows = _rows(state)
+    bare = list(_bare_rows(state))
+    taken = {row.labels for row in bare}
+    rows = [row for row in _rows(state) if row.labels not in taken]
     labelled = [(_named(_LABELS, row.labels), row) for row in rows]
     ours = [entry for entry in labelled if entry[1].snapshot.format == "hamipy"]
-    bare = list(_bare_rows(state))
     for table, entries in ((_FOR_EVERY_FORMAT, labelled), (_FOR_OUR_FORMAT, ours)):
         for one in table:
             samples = [(names, one.value(row)) for names, row in entries]
@@ -288,9 +289,14 @@ def _family(name: str, text: str, samples: Iterable[tuple[dict[str, str], float 
 
 
 def _rows(state: NodeState) -> list[_Row]:
-    """Prometheus refuses a series that comes twice, so the slice that ran last has it."""
+    """Prometheus refuses a series that comes twice, so a live pod has it, or the last to run."""
+
+    def precedence(found: Found) -> tuple[bool, int]:
+        pod = (state.owners or {}).get(found.place.owner)
+        return not pod or pod.phase != "Deleted", found.snapshot.last_kernel_time
+
     rows = {}
-    for found in sorted(state.slices, key=lambda found: found.snapshot.last_kernel_time):
+    for found in sorted(state.slices, key=precedence):
         place = found.place
         pod = (state.owners or {}).get(place.owner)
         if (not pod or pod.phase == "Deleted") and _is_forgotten(found, state):

@@ -11,12 +11,14 @@ from typing import Any, NamedTuple
 
 from hamipy.grants import HAMI_KEY, VOLCANO_KEY, parse_grants
 from hamipy.slice import LimitError
+from hamipy.slice.config import MAX_CARDS
 from hamipy.slice.modes import ModeChoice, parse_modes
 
 log = logging.getLogger(__name__)
 
 _MODE_KEYS = {"hamipy/mode": "", "hamipy/memory-mode": "memory=", "hamipy/cores-mode": "cores="}
 _MIG_KEY = "hami.io/vgpu-mig-allocations"
+_MOST_MIG = 64
 _MIG_FIELDS = "deviceIndex", "gpuUUID", "migUUID", "profile", "gpuInstanceID", "computeInstanceID"
 
 
@@ -106,8 +108,10 @@ def claims_of(item: Any) -> list[tuple[str, str]]:
 
 
 def selects(daemon_set: Any, node: Any) -> bool:
-    """Whether the DaemonSet's node selector and required affinity admit the node."""
+    """Whether the DaemonSet's selector, required affinity and tolerations admit the node."""
     spec, labels = daemon_set["spec"]["template"]["spec"], node["metadata"].get("labels", {})
+    if any(_evicts(taint, spec) for taint in node.get("spec", {}).get("taints", [])):
+        return False
     affinity = spec.get("affinity", {}).get("nodeAffinity", {})
     required = affinity.get("requiredDuringSchedulingIgnoredDuringExecution", {})
     return spec.get("nodeSelector", {}).items() <= labels.items() and any(
@@ -115,6 +119,18 @@ def selects(daemon_set: Any, node: Any) -> bool:
         and all(_holds(rule, {"metadata.name": node["metadata"]["name"]}) for rule in fields)
         for term in required.get("nodeSelectorTerms", [{}])
         for fields in [term.get("matchFields", [])]
+    )
+
+
+def _evicts(taint: Any, spec: Any) -> bool:
+    """A DaemonSet tolerates Kubernetes' own taints without saying so."""
+    if taint["effect"] != "NoExecute" or taint["key"].startswith("node.kubernetes.io/"):
+        return False
+    return not any(
+        one.get("key", taint["key"]) == taint["key"]
+        and one.get("effect", "NoExecute") == "NoExecute"
+        and (one.get("operator") == "Exists" or one.get("value") == taint.get("value"))
+        for one in spec.get("tolerations", [])
     )
 
 
@@ -152,7 +168,7 @@ def _allotments(item: Any) -> Iterator[Allotment]:
             disabled = value is not None and (
                 HAMI_KEY not in annotations or value.lower() in ("1", "t", "true")
             )
-            for position, (uuid, grant) in enumerate(grants.items()):
+            for position, (uuid, grant) in enumerate(list(grants.items())[:MAX_CARDS]):
                 yield Allotment(container["name"], position, uuid, *grant, disabled)
 
 
@@ -163,6 +179,8 @@ def _limits(container: Any) -> Any:
 def _mig(item: Any) -> Iterator[tuple[str, ...]]:
     containers = item["spec"].get("initContainers", []) + item["spec"]["containers"]
     with suppress(ValueError, TypeError, LookupError, RecursionError):
-        for one in json.loads(item["metadata"].get("annotations", {}).get(_MIG_KEY, "[]")):
+        for one in json.loads(item["metadata"].get("annotations", {}).get(_MIG_KEY, "[]"))[
+            :_MOST_MIG
+        ]:
             name = containers[one["containerIndex"]]["name"]
             yield name, *(ascii(str(one[field])[:96])[1:-1] for field in _MIG_FIELDS)

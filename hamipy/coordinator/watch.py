@@ -13,7 +13,7 @@ from pathlib import Path
 
 from hamipy.coordinator import scan
 from hamipy.slice import CacheError, CacheFile
-from hamipy.slice.model import Pulse
+from hamipy.slice.model import Orders, Pulse
 
 log = logging.getLogger(__name__)
 
@@ -37,6 +37,9 @@ class Watched:
     look_at: float = 0
     faulty: bool = False
     warned: bool = False
+    marked: Orders | None = None
+    """What was last put on its folder."""
+    is_named: bool = False
     retired: bool = False
     """Its pod is over, so it is read only for the metrics."""
 
@@ -147,7 +150,7 @@ class Watcher:
             inode = (status.st_dev, status.st_ino) if status else None
             if inode != one.inode:
                 self._close(one)
-                one.file, one.inode, file = file, inode, None
+                one.file, one.inode, one.retired, file = file, inode, False, None
         finally:
             if file:
                 file.close()

@@ -18,14 +18,12 @@ from pathlib import Path
 from hamipy import paths
 from hamipy.errors import HamipyError
 from hamipy.install import files
-from hamipy.slice.shared import ORDERS_NAME, open_to_all
+from hamipy.slice.shared import open_to_all
 
 STATE = ".hamipy"
 POLL = 0.25
 PATIENCE = 10.0
 MOUNTED_AS = "/usr/local/vgpu/libvgpu.so"
-_CURRENT_ORDERS = 5.0
-"""A running coordinator writes its orders anew within so many seconds."""
 
 _DESCRIPTIONS: dict[files.Origin, str] = {
     "current": "hamipy {}",
@@ -134,10 +132,9 @@ class Installation:
 
     def _may_begin(self) -> bool:
         """Once ours is in place it needs watching, whatever the coordinator does."""
-        with suppress(OSError):
-            written = self._shared and os.lstat(self._shared / ORDERS_NAME).st_mtime
-            if written and time.time() - written < _CURRENT_ORDERS:
-                return True
+        if not _try_lock(self._folder):  # a coordinator holds it from its first orders on
+            return True
+        fcntl.flock(self._folder, fcntl.LOCK_UN)
         return bool(files.library_names(self._state))
 
     def _keep_in_place(self, stop: list[int]) -> None:

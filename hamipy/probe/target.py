@@ -28,6 +28,7 @@ from hamipy.slice import (
 from hamipy.slice import Card as CacheCard
 from hamipy.slice.environment import loadable, prepend, sim_environment
 from hamipy.slice.launch import Slice
+from hamipy.slice.modes import container_modes
 
 CACHE_VARIABLE = "CUDA_DEVICE_MEMORY_SHARED_CACHE"
 
@@ -121,12 +122,18 @@ class Target:
         return self.base | {"LD_PRELOAD": preload}
 
     def _leniency(self) -> tuple[Modes, int]:
-        """The mode and the grace of the innermost slice. A file alone proves no library."""
-        is_ours = any(enforcer.ours for enforcer in self.survey.enforcers)
-        snapshot = snapshot_of(self.configs[0]) if is_ours and self.configs else None
-        if not snapshot:
+        """For each limit, those of the innermost slice that has it. A file proves no library."""
+        if not any(enforcer.ours for enforcer in self.survey.enforcers):
             return Modes(), 0
-        return snapshot.modes, max((card.grace for card in snapshot.cards), default=0)
+        if self.unreadable:
+            return container_modes() if set(container_modes()) == {"off"} else Modes(), 0
+        levels = list(filter(None, map(snapshot_of, self.configs)))
+        if not levels:
+            return Modes(), 0
+        memory = next((one for one in levels if any(card.limit for card in one.cards)), levels[0])
+        cores = next((one for one in levels if any(card.cores for card in one.cards)), levels[0])
+        grace = max((card.grace for card in memory.cards), default=0)
+        return Modes(memory.modes.memory, cores.modes.cores), grace
 
     def _given(self, device: Device) -> bool:
         return all(config.admits(device.uuid) for config in self.configs)

@@ -9,6 +9,7 @@ from typing import Any, BinaryIO
 
 from hamipy.coordinator.bare import bare_containers
 from hamipy.coordinator.lookup import Lookup, queued_pods
+from hamipy.coordinator.nameplate import read_nameplate
 from hamipy.coordinator.objects import Pod
 from hamipy.coordinator.scan import Found
 from hamipy.errors import HamipyError
@@ -23,7 +24,9 @@ def from_node(lookup: Lookup, environment: Mapping[str, str]) -> Report:
     found = lookup.scan()
     owners = lookup.names(found.problems) | queued_pods(found.slices)
     records = [
-        record for one in found.slices for record in _records(one, owners.get(one.place.owner))
+        record
+        for one in found.slices
+        for record in _records(one, owners.get(one.place.owner) or read_nameplate(one.place))
     ]
     for pod, given, card, _ in bare_containers(owners, found.slices, cards_or_none(environment)):
         names = pod.namespace, pod.name, given.container, pod.workload, given.uuid, "none"
@@ -57,6 +60,7 @@ def _records(found: Found, pod: Pod | None) -> Iterator[Record]:
             active_seconds=card.active_seconds,
             throttled_seconds=card.throttled_seconds,
             audit_delay_seconds=card.audit_delay_seconds,
+            started_off=snapshot.started_off,
         )
 
 

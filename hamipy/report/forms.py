@@ -58,9 +58,10 @@ def cells(one: Workload) -> list[str]:
 def headline(workloads: Sequence[Workload]) -> str:
     at_risk = sum(one.is_at_risk for one in workloads)
     large = sum("asks too much" in one.findings for one in workloads)
+    unknown = sum(not one.is_measured for one in workloads)
     return (
         f"{count(len(workloads), 'workload')}: {at_risk} refused or slowed under enforce, "
-        f"{large} asking for far more than used."
+        f"{large} asking for far more than used{f', {unknown} not measured' * bool(unknown)}."
     )
 
 

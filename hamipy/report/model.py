@@ -46,6 +46,8 @@ class Record:
     active_seconds: float = 0
     throttled_seconds: float = 0
     audit_delay_seconds: float = 0
+    started_off: int = 0
+    """Processes that the figures leave out."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,7 +69,8 @@ class Workload:
     took_what_it_saw: bool
     """The program asked how much there is and took most, so its peak may follow any limit."""
     is_measured: bool
-    """False under HAMi-core, whose figures leave memory out, and with no library."""
+    """False under HAMi-core, whose figures leave memory out, with no library, and if a
+    process began in the mode `off`."""
     refusals: int
     audit_refusals: int
     cores_request: int
@@ -110,6 +113,14 @@ def _most(values: Iterable[float]) -> float | None:
     return max(values, default=None)
 
 
+def _slowdown(one: Record) -> float | None:
+    if one.audit_delay_seconds or one.mode.endswith("audit"):
+        return 1 + one.audit_delay_seconds / one.active_seconds
+    if one.mode.endswith("off") and one.cores_request:  # it records no delay
+        return max(100 * one.gpu_seconds / one.active_seconds / one.cores_request, 1)
+    return None
+
+
 def _workload(records: Sequence[Record]) -> Workload:
     first = records[0]
     request, cap = first.memory_request, first.cores_request
@@ -118,17 +129,20 @@ def _workload(records: Sequence[Record]) -> Workload:
     refusals = sum(one.refusals for one in records)
     audit_refusals = sum(one.audit_refusals for one in records)
     is_measured = any(one.enforcer == "hamipy" and one.memory_peak for one in records)
+    is_complete = is_measured and not any(one.started_off for one in records)
+    has_run = any(one.gpu_seconds or not one.running for one in records)
     worked = [one for one in records if one.active_seconds >= _LEAST_ACTIVE]
     share = _most(min(100 * one.gpu_seconds / one.active_seconds, 100) for one in worked)
-    audited = [one for one in worked if one.audit_delay_seconds or one.mode.endswith("audit")]
-    slowdown = _most(1 + one.audit_delay_seconds / one.active_seconds for one in audited)
+    slowdown = _most(filter(None, map(_slowdown, worked)))
     is_throttled = any(one.throttled_seconds > (_SLOWER - 1) * one.active_seconds for one in worked)
     is_slowed = slowdown is not None and slowdown >= _SLOWER
     # A cap hides the demand, and a share within the cap may still come in bursts that it slows.
     cores_enough = None if share is None or is_throttled else max(math.ceil(share), 1)
     if is_slowed and cores_enough and cores_enough <= cap:
         cores_enough = None
-    spare_memory = is_measured and not refusals and request - peak >= max(peak, _LEAST_SPARE)
+    spare_memory = (
+        is_complete and has_run and not refusals and request - peak >= max(peak, _LEAST_SPARE)
+    )
     spare_cores = (
         cores_enough is not None
         and cap - cores_enough >= max(2 * cores_enough, 10)
@@ -155,7 +169,7 @@ def _workload(records: Sequence[Record]) -> Workload:
         memory_enough=-(-needed // _MIB) * _MIB,
         is_lower_bound=bool(refusals),
         took_what_it_saw=any(one.memory_queries for one in records) and is_most_of(peak, request),
-        is_measured=is_measured,
+        is_measured=is_complete,
         refusals=refusals,
         audit_refusals=audit_refusals,
         cores_request=cap,

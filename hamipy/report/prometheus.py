@@ -19,6 +19,9 @@ from hamipy.views.text import duration
 
 TIMEOUT = 120
 TOKEN = "HAMIPY_PROMETHEUS_TOKEN"
+_STEPS = 5000
+_LONGEST_STEP = 240
+"""Seconds. A pod that has gone is exported for five minutes, so none falls between two steps."""
 _KEY = "namespace", "pod", "container", "device_uuid"
 # Each holds its slice's whole life, so its highest value is its last.
 _TOTALS = {
@@ -31,6 +34,7 @@ _TOTALS = {
     "active_seconds": "hamipy_active_seconds_total",
     "throttled_seconds": "hamipy_throttled_seconds_total",
     "audit_delay_seconds": "hamipy_audit_delay_seconds_total",
+    "started_off": "hamipy_processes_started_off",
 }
 _LATEST = {
     "memory_limit": "hami_vgpu_memory_limit_bytes",
@@ -48,26 +52,28 @@ def from_prometheus(url: str, seconds: float) -> Report:
         raise HamipyError(
             f"--prometheus takes an address like http://prometheus:9090; a token goes in {TOKEN}"
         )
-    url, window = url.strip().rstrip("/"), f"[{max(round(seconds), 1)}s]"
+    url, keys = url.strip().rstrip("/"), ", ".join(_KEY)
+    window = f"[{max(round(seconds), 1)}s:{max(min(round(seconds / _STEPS), _LONGEST_STEP), 1)}s]"
 
-    def by_key(query: str, *labels: str) -> dict[Key, tuple[dict[str, str], float]]:
-        series = _ask(url, f"max by ({', '.join((*_KEY, *labels))}) ({query})")
-        # Of a slice's several sets of labels, the one with the highest value counts.
+    def by_key(over_time: str, name: str, *labels: str) -> dict[Key, tuple[dict[str, str], float]]:
+        """By the pod's UID too, since a StatefulSet's next pod has the same name."""
+        uids = f"topk by ({keys}) (1, max by ({keys}, pod_uid) (hamipy_slice_info))"
+        query = f"max by ({', '.join((keys, *labels))}) ({name})"
+        query += f" * on ({keys}) group_left (pod_uid) {uids}"
+        # Of a slice's several sets of labels, the present one counts, or else the longest held.
+        past = _ask(url, f"{over_time}(({query}){window})") if over_time else []
+        series = sorted(past, key=lambda one: one[1]) + _ask(url, query)
         return {
-            tuple(found.get(name, "") for name in _KEY): (found, value)
-            for found, value in sorted(series, key=lambda one: one[1])
+            tuple(found.get(label, "") for label in (*_KEY, "pod_uid")): (found, value)
+            for found, value in series
         }
 
-    def latest(name: str, *labels: str) -> dict[Key, tuple[dict[str, str], float]]:
-        """The labels that a slice has now, or else those that it had longest."""
-        return by_key(f"count_over_time({name}{window})", *labels) | by_key(name, *labels)
-
-    infos = latest("hamipy_slice_info", "enforcer", "workload", "pod_uid")
-    modes = latest("hamipy_mode_info", "memory_mode", "cores_mode")
-    running = by_key("hami_vgpu_memory_used_bytes > 0")
-    columns = {field: by_key(f"max_over_time({name}{window})") for field, name in _TOTALS.items()}
-    columns |= {field: by_key(f"last_over_time({name}{window})") for field, name in _LATEST.items()}
-    columns["used"] = by_key(f"max_over_time(hami_vgpu_memory_used_bytes{window})")
+    infos = by_key("count_over_time", "hamipy_slice_info", "enforcer", "workload")
+    modes = by_key("count_over_time", "hamipy_mode_info", "memory_mode", "cores_mode")
+    running = by_key("", "hami_vgpu_memory_used_bytes > 0")
+    columns = {field: by_key("max_over_time", name) for field, name in _TOTALS.items()}
+    columns |= {field: by_key("last_over_time", name) for field, name in _LATEST.items()}
+    columns["used"] = by_key("max_over_time", "hami_vgpu_memory_used_bytes")
     # While the API server was down, a pod may have been exported under its UID as well.
     named = {labels.get("pod_uid") for labels, _ in infos.values()}
     records = [

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from hamipy._native import lib
+from hamipy.slice.cache import orders_of
 from hamipy.slice.config import LimitError, load_config
 from hamipy.slice.model import Mode, Modes
 
@@ -27,6 +28,11 @@ def parse_modes(text: str, name: str = "--mode", *, may_inherit: bool = False) -
             )
         choice |= dict.fromkeys([limit] if limit else Modes._fields, words[word])
     return choice
+
+
+def container_modes() -> Modes:
+    """By the node's orders, which hold even where no limit can be read."""
+    return Modes(*orders_of(lib.hs_orders_find(b"", b""))[:2])
 
 
 def is_inside_slice(environment: Mapping[str, str] | None = None) -> bool:

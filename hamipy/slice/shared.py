@@ -1,4 +1,4 @@
-"""The folder that all of a node's pods share, for the busy pages and the node's orders."""
+"""The folder that all of a node's pods share, for the busy pages."""
 
 from __future__ import annotations
 
@@ -6,8 +6,6 @@ import os
 import stat
 from contextlib import suppress
 from pathlib import Path
-
-ORDERS_NAME = "hamipy.modes"
 
 
 def shared_folder() -> Path:

@@ -159,6 +159,8 @@ def _notes(snapshot: Snapshot | None, cards: Sequence[CardView]) -> list[str]:
     modes = next((card.modes for card in cards if card.modes), Modes())
     started_off = snapshot.started_off if snapshot else 0
     notes = list(filter(None, (mode_note(modes), started_off_note(started_off, modes))))
+    if snapshot and snapshot.library == "0.1.0" and modes != Modes():
+        notes.append("Processes of release 0.1.0 know no modes, and are held as under enforce.")
     if any(card.estimated for card in cards):
         notes.append("~ marks an estimate: NVML cannot measure this slice's processes.")
     if snapshot and snapshot.format != "hamipy":

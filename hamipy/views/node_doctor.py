@@ -7,12 +7,14 @@ import stat
 from collections import Counter
 from collections.abc import Iterator, Mapping
 
-from hamipy.coordinator.bare import Bare, bare_containers
+from hamipy.coordinator.bare import Bare, fileless
 from hamipy.coordinator.lookup import Lookup, NoSliceError, open_place, slice_name
+from hamipy.coordinator.orders import default_orders
 from hamipy.coordinator.scan import default_roots, read_slice
 from hamipy.install import Installation, InstallError
 from hamipy.install.faults import folder_faults
-from hamipy.slice import Snapshot
+from hamipy.install.files import PRELOAD_NAME
+from hamipy.slice import Modes, Snapshot
 from hamipy.slice.shared import shared_folder
 from hamipy.views.doctor import Finding, judge_memory, judge_modes
 from hamipy.views.gather import cards_or_none, enforcer_of, view_snapshot
@@ -36,16 +38,30 @@ def _installation(lookup: Lookup) -> Iterator[Finding]:
     if not is_watched and any("hamipy" in one for one in libraries.values()):
         text = "No installer watches the library, so the plugin's restart would overwrite it."
         yield Finding("warn", "library", text, "Keep `hamipy install --watch` running.")
+    orders = default_orders(folder / PRELOAD_NAME) or ()
+    for one in judge_modes(Modes(*orders[:2]), 0):
+        yield one._replace(text=f"This node: {one.text}")
     shared = shared_folder()
     if shared.is_dir() and not os.stat(shared).st_mode & stat.S_IWOTH:
         text = f"Not every user can write {shared}, so a cap may give less than its share."
         yield Finding("warn", "node", text, f"Run the coordinator, or `chmod 1777 {shared}`.")
 
 
+def _no_file(name: str) -> Finding:
+    text = f"{name} has no cache file: it has yet to use the GPU, or loads no library."
+    mend = (
+        "If it does use the GPU, run `hamipy doctor` inside it. A musl or static program "
+        "loads no library, nor does a pod that began while the node's was broken."
+    )
+    return Finding("warn", "pods", text, mend)
+
+
 def _bare(one: Bare) -> Finding:
     name = f"{one.pod.full_name}/{one.allotment.container}"
     if one.is_whole:
         return Finding("ok", "pods", f"{name} has a whole card, and needs no library.")
+    if not one.allotment.disabled:
+        return _no_file(name)
     text = f"{name} sets CUDA_DISABLE_CONTROL, so it gets no library and has no limit."
     return Finding("FAIL", "pods", text, "Take the variable out of the pod's spec.")
 
@@ -79,7 +95,7 @@ def examine_node(lookup: Lookup, environment: Mapping[str, str]) -> Iterator[Fin
             card.used and not card.limit and not card.limit_stated for card in one.snapshot.cards
         ):
             yield Finding("warn", "limits", f"{name} has no memory limit.", "Request GPU memory.")
-    yield from map(_bare, bare_containers(owners, found.slices, cards_or_none(environment)))
+    yield from map(_bare, fileless(owners, found.slices, cards_or_none(environment)))
 
 
 def examine_pod(
@@ -93,15 +109,10 @@ def examine_pod(
         uids = {pod.uid for pod in owners.values() if name in (pod.name, pod.full_name, pod.uid)}
         if not uids:
             raise
-        bare = [one for one in bare_containers(owners, [], cards) if one.pod.uid in uids]
+        bare = [one for one in fileless(owners, [], cards) if one.pod.uid in uids]
         yield from map(_bare, bare)
         if not bare:
-            text = f"{name} has no cache file: it has yet to use the GPU, or loads no library."
-            mend = (
-                "If it does use the GPU, run `hamipy doctor` inside it. A musl or static program "
-                "loads no library, nor does a pod that began while the node's was broken."
-            )
-            yield Finding("warn", "pods", text, mend)
+            yield _no_file(name)
         yield from _installation(lookup)
         return
     with open_place(place) as file:

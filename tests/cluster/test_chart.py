@@ -9,7 +9,8 @@ import yaml
 
 from release import manifests
 from tests.cluster.node import Node
-from tests.cluster.servers import CHART, Cluster, program
+from tests.cluster.servers import CHART, Cluster, program, prometheus
+from tests.coordinator.running import Page, get
 from tests.support import wait_for
 from tests.support.tools import slow
 
@@ -63,6 +64,9 @@ def test_the_kustomize_folders_are_what_the_chart_renders():
         ("mode: audti", "Error: values don't meet"),
         ("mode:", "Error: values don't meet"),
         ("mdoe: audit", "Error: values don't meet"),
+        ("{grace: 0, canary: {enabled: true}}", "--grace=0 install"),
+        ("grace: 0.5m", "Error: values don't meet"),
+        ("image: {tag: 1.10}", "Error: values don't meet"),
         ("grace: 10", "Error: values don't meet"),
         ("{lend: true, injector: {keepMonitor: true}}", "cannot go with injector.keepMonitor"),
     ],
@@ -151,6 +155,7 @@ def test_modes_by_label_through_outages(cluster, node):
     wait_for(statuses, "200")
     cluster.kubectl("label", "node", node.name, "hamipy/mode=off")
     wait_for(statuses, "000")
+    assert "This node: The mode is off" in cluster.plugin("doctor", "--node", node.name)
     cluster.kubectl("annotate", "pod", "plain", "hamipy/mode=enforce")
     wait_for(statuses, "200")
 
@@ -165,6 +170,36 @@ def test_modes_by_label_through_outages(cluster, node):
     cluster.start_api_server()
     cluster.kubectl("annotate", "pod", "plain", "hamipy/mode-")
     wait_for(statuses, "000", seconds=60)
+
+    cluster.kubectl("delete", "clusterrolebinding", "hamipy")
+    coordinator.stop(5)
+    coordinator.start(["hamipy", "coordinator", f"--listen={node.address}:9394"])
+    wait_for(lambda: coordinator.output().count("serving"), 3)
+    time.sleep(1)
+    assert statuses() == "000"
+    assert Page(get(f"http://{node.address}:9394/metrics")).value("hamipy_kubernetes_up") == 0
+
+
+@slow
+def test_the_report_tells_pods_of_one_name_apart(cluster, node, tmp_path):
+    cluster.helm("install", "hamipy", CHART)
+    new_agent(node)
+
+    def rows(*source):
+        report = json.loads(cluster.plugin("report", "-n", "default", "--json", *source))
+        return [(one["memory_request"] >> 20, one["refusals"]) for one in report["workloads"]]
+
+    with prometheus(tmp_path, cluster.admin) as ask:
+        source = "--prometheus", ask.url, "--since", "10m"
+        assert node.add_pod("db-0", COMMAND, mib=1000).ask(3000) == "2"
+        wait_for(lambda: rows(*source), [(1000, 1)], seconds=60)
+        cluster.kubectl("delete", "pod", "db-0")
+        assert node.add_pod("db-0", COMMAND, mib=5000).ask(3000) == "0"
+        wait_for(lambda: rows(*source), [(1000, 1), (5000, 0)])
+    assert rows() == [(1000, 1), (5000, 0)]
+    labels = {"labels": {"app.kubernetes.io/name": "hamipy"}}
+    cluster.add_pod("stuck", "node-2", "hamipy", metadata=labels)
+    assert "The node node-2 is left out" in cluster.plugin("report", status=1)
 
 
 @slow

@@ -35,7 +35,7 @@ def root(tmp_path):
     os.close(process)
 
 
-@pytest.mark.parametrize(("prune", "seconds"), [(None, 1000), (3600, 1000), (0.01, 1)])
+@pytest.mark.parametrize(("prune", "seconds"), [(None, 1000), (3600, 1000), (0.01, 10)])
 def test_nothing_is_pruned_too_soon(root, prune, seconds):
     assert len(sweep(root, prune, seconds)[0]) == 6
 
@@ -44,7 +44,7 @@ def test_only_the_folders_of_pods_that_are_gone_are_pruned(root, tmp_path):
     (root / "outside").write_text("kept")
     (root / "containers/deleted_main/link").symlink_to(root / "outside")
     time.sleep(0.02)
-    kept, steered = sweep(root, 0.01, 10)
+    kept, steered = sweep(root, 0.01, 30)
     assert kept == ["alive", "running", "succeeded", "theirs"]
     assert steered == ["alive", "running", "theirs"]
     assert (root / "outside").read_text() == "kept"

@@ -101,3 +101,24 @@ def test_whether_a_daemon_set_wants_the_node(key, operator, values, holds):
     daemon_set = {"spec": {"template": {"spec": {"affinity": {"nodeAffinity": required}}}}}
     node = {"metadata": {"name": "n", "labels": {"gpu": "on", "cards": "2"}}}
     assert selects(daemon_set, node) == holds
+
+
+def test_a_pod_is_not_hidden_by_the_deleted_one_of_its_name(tmp_path):
+    OurFile(tmp_path / "containers/new_main/x.cache", mib=2000).set_last_kernel(1)
+    OurFile(tmp_path / "containers/old_main/x.cache", mib=1000)
+    owners = {"new": pod("db-0", {}), "old": pod("db-0", {})._replace(phase="Deleted")}
+    assert render(tmp_path, owners=owners).value("hami_vgpu_memory_limit_bytes") == 2000 * MIB
+
+
+def test_an_annotation_cannot_invent_cards(tmp_path):
+    invented = "".join(f"GPU-{number},NVIDIA,0,100:" for number in range(1000))
+    owners = {"p": pod("p", {HAMI_KEY: invented})}
+    assert len(render(tmp_path, owners=owners).select("hamipy_slice_info")) == 16
+    assert not render(tmp_path, owners=owners, cards=CARDS).select("hamipy_slice_info")
+
+
+@pytest.mark.parametrize(("tolerations", "stays"), [([], False), ([{"operator": "Exists"}], True)])
+def test_a_taint_that_evicts_ends_the_daemon_sets_claim(tolerations, stays):
+    daemon_set = {"spec": {"template": {"spec": {"tolerations": tolerations}}}}
+    node = {"metadata": {"name": "n"}, "spec": {"taints": [{"key": "out", "effect": "NoExecute"}]}}
+    assert selects(daemon_set, node) == stays

@@ -8,7 +8,7 @@ import pytest
 from hamipy.coordinator.follower import ClusterView
 from hamipy.coordinator.grace import Grace
 from hamipy.coordinator.objects import Pod
-from hamipy.coordinator.orders import Issuer
+from hamipy.coordinator.orders import ATTRIBUTE, Issuer
 from hamipy.install import Installation
 from tests.install.injectors import CACHE, CLAIM, INJECTORS, KEY, Injected
 from tests.support import GIB, MIB, allocators, compile_c, cuda
@@ -25,9 +25,10 @@ def installed(lab, injector="hami"):
 
 
 def issue(container, node, **by_owner):
-    issuer = Issuer(container.folders["/tmp/vgpulock"], [], node, Grace(), pod_modes=True)
+    issuer = Issuer(container.roots, node, Grace(), pod_modes=True)
     owners = {uid: Pod("team", "web", modes=modes) for uid, modes in by_owner.items()}
     issuer.publish(ClusterView(owners, {}, {}), 0)
+    issuer.close()
 
 
 def total(container, **how):
@@ -50,11 +51,14 @@ def test_a_pod_has_its_own_mode_from_its_first_call(lab, injector):
 def test_neither_the_environment_nor_a_command_loosens_it(lab):
     container = installed(lab)
     issue(container, {}, **{OTHER: OFF})
-    container.write("/mine/hamipy.modes", "off off 0 0 *\noff off 0 0 /\n").chmod(0o644)
+    (container.root / "mine").mkdir()
+    os.setxattr(container.root / "mine", ATTRIBUTE, b"off off 0 0 *\n")
     assert total(container.restart()) == 2000 * MIB
+    forged = "/etc/ld.so.preload", ATTRIBUTE, "off off 0 0 *", 13, 0
+    assert container.init.call("setxattr", *forged) == -1
     variables = container.injector.variables
-    for changes in ({"HAMIPY_BUSY_DIR": "/mine"}, {CACHE: f"/tmp/{OTHER}_main/x.cache"}):
-        assert total(container, **variables | changes) == 2000 * MIB
+    for cache in ("/mine/x.cache", f"/tmp/{OTHER}_main/x.cache"):
+        assert total(container, **variables | {CACHE: cache}) == 2000 * MIB
     for inherit in (True, False):
         for words in (
             ("set", "--mode", "off", "--cache", variables[CACHE]),
@@ -73,6 +77,16 @@ def test_off_is_a_way_out_for_a_pod_whose_limit_cannot_be_read(lab):
     assert container.process(**broken).call("cuInit", 0) != 0
     issue(container, OFF)
     assert total(container, **broken) > 2000 * MIB
+    container.injector = container.injector._replace(variables=broken)
+    assert container.restart().hamipy("probe", "--quick")[0] == 0
+
+
+def test_more_pods_with_modes_of_their_own_than_an_attribute_holds(lab, caplog):
+    container = installed(lab)
+    issue(container, OFF)
+    issue(container, {}, **{f"{number:018x}": OFF for number in range(4000)})
+    assert total(container.restart()) == 2000 * MIB
+    assert "up to a second late" in caplog.text
 
 
 def test_the_installer_and_the_coordinator_open_the_shared_folder(tmp_path):
@@ -82,6 +96,5 @@ def test_the_installer_and_the_coordinator_open_the_shared_folder(tmp_path):
         installation.install()
     assert stat.S_IMODE(shared.stat().st_mode) == 0o1777
     shared.chmod(0o755)
-    Issuer(shared, [], {}, Grace()).publish(None, 0)
+    Issuer([], {}, Grace(), shared=shared).publish(None, 0)
     assert stat.S_IMODE(shared.stat().st_mode) == 0o1777
-    assert os.listdir(shared) == ["hamipy.modes"]

@@ -1,6 +1,7 @@
 """The cache file takes little disk, and a full disk kills no process that is running."""
 
 import os
+from pathlib import Path
 
 import pytest
 
@@ -15,14 +16,14 @@ def kib(pod):
 
 
 @pytest.mark.parametrize("before", ["nothing", "HAMi-core"])
-def test_a_pod_of_eight_processes_leaves_at_most_64_kib(lab, before):
-    pod = lab.pod("4g", cores=30)
+def test_a_pod_of_ten_processes_leaves_at_most_64_kib(lab, before):
+    pod = lab.pod("6g", cores=30)
     if before == "HAMi-core":
         content = HamiFile(pod.cache).path.read_bytes()
         with pod.cache.open("wb") as file:  # as sparse as that library leaves it
             file.write(content[:4096])
             os.pwrite(file.fileno(), content[-1000:], len(content) - 1000)
-    for worker in [pod.worker() for _ in range(8)]:
+    for worker in [pod.worker() for _ in range(10)]:
         cuda.do_some_of_everything(worker)
         worker.kill()
     assert pod.read().cards[0].peak >= 2048 * MIB
@@ -56,7 +57,7 @@ def test_a_disk_that_fills_up_refuses_newcomers_and_kills_nobody(lab):
         pass
     while (newcomer := container.process(inherit=True)).call("cuInit", 0) == 0:
         workers.append(newcomer.use_device())
-    assert len(workers) >= 4
+    assert len(workers) == 10
     assert "No space left" in newcomer.output()
     for worker in workers:
         cuda.do_some_of_everything(worker)
@@ -65,3 +66,13 @@ def test_a_disk_that_fills_up_refuses_newcomers_and_kills_nobody(lab):
     for worker in workers:
         worker.kill()
     cuda.assert_room(container.worker(inherit=True), 3840 * MIB)
+
+
+def test_the_pages_in_use_stay_in_memory_or_the_whole_file_has_its_blocks(lab):
+    """Otherwise another reader could have them cached together with holes, as ext4 and XFS do."""
+    pinned, unpinned = lab.pod("1g"), lab.pod("1g")
+    status = Path(f"/proc/{pinned.worker().pid}/status").read_text()
+    assert int(status.partition("VmLck:")[2].split()[0]) >= kib(pinned) - 4
+    no_right = ["setpriv", "--bounding-set=-ipc_lock"] * (os.geteuid() == 0)
+    unpinned.worker(prefix=[*no_right, "prlimit", "--memlock=0"])
+    assert kib(unpinned) > 3000

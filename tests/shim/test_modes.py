@@ -1,12 +1,12 @@
 """The modes of the memory limit. tests/mock has the same on NVIDIA's libcuda."""
 
 import os
-from pathlib import Path
 
 import pytest
 
+from hamipy.coordinator.orders import ATTRIBUTE
 from hamipy.slice import Modes
-from tests.support import GIB, MIB, allocators, cuda, modes, require
+from tests.support import GIB, MIB, allocators, cuda, modes
 from tests.support.commands import HAMIPY, hamipy, host, inside
 from tests.support.modes import set_mode
 
@@ -97,37 +97,34 @@ def test_the_mode_outlasts_a_deleted_file(lab):
     assert cuda.fits(worker, 2 * GIB)
 
 
-def orders_for(pod, text, mode=0o644):
-    path = Path(pod.environment()["HAMIPY_BUSY_DIR"], "hamipy.modes")
-    path.write_text(text.format(folder=pod.cache.parent))
-    path.chmod(mode)
-    return path
-
-
 @pytest.mark.parametrize(
     ("text", "room"),
     [
-        ("enforce enforce 200 100000 {folder}/\n", 1044),
-        ("off off 0 0 /another/\nenforce off 0 0 {folder}/\noff off 0 0 {folder}/\n", 744),
-        ("off off 0 0 *\n", 744),  # that is for containers
-        ("off of 0 0 {folder}/\noff off 0 {folder}/\noff off 0 0 \n", 744),
+        ("enforce enforce 200 100000 *\n", 1044),
+        ("off off 0 0 another\n# labels\nenforce off 0 0 one {name}\noff off 0 0 *\n", 744),
+        ("off of 0 0 *\noff off 0 *\noff off 0 0  \n", 744),
     ],
 )
 def test_the_nodes_orders_hold_from_the_first_call(lab, text, room):
     pod = lab.pod("1000m")
-    orders_for(pod, text)
+    os.setxattr(lab.folder, ATTRIBUTE, text.format(name=f"/{pod.cache.parent.name}/").encode())
     worker = pod.worker()
     assert cuda.fits(worker, room * MIB)
     assert not cuda.fits(worker, (room + 2) * MIB)
 
 
-def test_orders_that_another_user_could_have_written_are_ignored(lab):
-    pod = lab.pod("1g")
-    path = orders_for(pod, "off off 0 0 {folder}/\n", 0o666)
-    assert cuda.total(pod.worker()) == GIB
-    require(os.geteuid() == 0, "only root can give a file away")
-    path.chmod(0o644)
-    os.chown(path, 1000, 1000)
-    assert cuda.total(pod.worker()) == GIB
-    os.chown(path, 0, 0)
-    assert cuda.total(pod.worker()) > GIB
+def test_a_child_of_a_process_that_began_off_is_still_shown(lab):
+    pod = set_mode(lab.pod("1g"), "off")
+    parent = pod.process()
+    cuda.nvml_memory(parent)
+    child = parent.fork()
+    parent.kill()
+    assert pod.read().started_off == 1
+    child.kill()
+    assert pod.read().started_off == 0
+
+
+def test_the_probe_goes_by_the_slice_that_has_the_limit(lab):
+    pod = set_mode(lab.pod("1g", HAMIPY_HOME=lab.folder / "home"), "audit")
+    said = hamipy(pod, "run", "--cores", "50", "--", *HAMIPY, "probe", "--only", "memory")
+    assert "The slice is in the mode memory=audit,cores=enforce" in said

@@ -160,8 +160,9 @@ class TestOperatorFile:
             (f'{CORES}_0="" # from the template', "line 1.*SM_LIMIT_0 is empty"),
             ("HAMIPY_DEVICES=\r\n", "is empty"),
             ("CUDA_TASK_PRIORITY=low", "must be a number"),
+            ("NVIDIA_VISIBLE_DEVICES=GUP-1", "must list whole UUIDs"),
         ],
-        ids=["value", "name", "yaml", "utf-16", "policy", "huge", *"abcd"],
+        ids=["value", "name", "yaml", "utf-16", "policy", "huge", *"abcde"],
     )
     def test_a_fault_is_never_no_limit(self, root, content, complaint):
         root.write("etc/hamipy/limits", content)

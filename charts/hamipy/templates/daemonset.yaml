@@ -46,7 +46,7 @@ spec:
             - --{{ $name }}
             {{- end }}
             {{- end }}
-            {{- with .Values.grace | default $canary.grace }}
+            {{- with toString .Values.grace | default $canary.grace }}
             - --grace={{ . }}
             {{- end }}
           env:

@@ -82,8 +82,10 @@ static void sign_in_as_off(const struct hs_config *config)
     struct hs_error error;
     lock(LOCK_SLICES);
     struct slice *slice = hs_config_names_slice(config) ? open_one(config, true, &error) : NULL;
-    if (slice)
+    if (slice) {
         STORE(slice->cache->slots[slice->slot].memory_path, STARTED_OFF);
+        slice_bequeath(slice); /* its forked children are off too */
+    }
     for (int n = 0; slice && config->by_plugin && n < config->device_count; n++) {
         int entry = terms_find_card(slice->cache, config->devices[n], n, &error);
         if (entry >= 0)
@@ -102,8 +104,8 @@ bool stands_aside(void)
     bool second = is_second_copy();
     struct hs_chain *chain = second ? NULL : malloc(sizeof *chain);
     bool readable = chain && hs_config_load(environ, "", chain, &error) == 0;
-    bool off = readable || (chain && chain->orders.modes[HS_MEMORY] == HS_OFF &&
-                            chain->orders.modes[HS_CORES] == HS_OFF);
+    struct hs_orders orders = readable || second ? (struct hs_orders){0} : hs_orders_find("", "");
+    bool off = readable || (orders.modes[HS_MEMORY] == HS_OFF && orders.modes[HS_CORES] == HS_OFF);
     for (int level = 0; readable && level < chain->depth; level++)
         off = off && slice_would_be_off(&chain->level[level]);
     if (CAS(verdict, (enum verdict){UNDECIDED}, second || off ? ASIDE : ACTS) && readable && off) {
