@@ -112,10 +112,10 @@ def switching(cluster: Any, lab: Any) -> Iterator[Figure]:
 
     def is_held() -> bool:
         start = time.monotonic()
-        for _ in range(25):
+        for _ in range(5):
             cuda.launch(worker, spin, nanoseconds=2_000_000)
         worker.cuCtxSynchronize()
-        return time.monotonic() - start > 0.15
+        return time.monotonic() - start > 0.05
 
     options = "--kubeconfig", cluster.admin, "--node-name", "switch"
     with Daemon(root, *options, "--observe", "--mode=enforce", **lab.sim.env):

@@ -95,4 +95,5 @@ def _record(given: Any) -> Record:
         is_text = isinstance(value, str)
         if is_text != (field.type == "str") or not (is_text or 0 <= value < 2**65):
             raise ValueError(f"{field.name} has a wrong value")
+        values[field.name] = int(value) if field.type == "int" else value
     return Record(**values)

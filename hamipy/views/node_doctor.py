@@ -6,6 +6,7 @@ import os
 import stat
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 
 from hamipy.coordinator.bare import Bare, fileless
 from hamipy.coordinator.lookup import Lookup, NoSliceError, open_place, slice_name
@@ -21,8 +22,16 @@ from hamipy.views.gather import cards_or_none, enforcer_of, view_snapshot
 from hamipy.views.text import count
 
 
+def _folder(lookup: Lookup) -> Path:
+    return (lookup.roots or default_roots())[0]
+
+
+def _node_modes(lookup: Lookup) -> Modes:
+    return Modes(*(default_orders(_folder(lookup) / PRELOAD_NAME) or ())[:2])
+
+
 def _installation(lookup: Lookup) -> Iterator[Finding]:
-    folder = (lookup.roots or default_roots())[0]
+    folder = _folder(lookup)
     try:
         with Installation(folder, lambda _: None) as installation:
             faults = list(folder_faults(folder))
@@ -38,8 +47,7 @@ def _installation(lookup: Lookup) -> Iterator[Finding]:
     if not is_watched and any("hamipy" in one for one in libraries.values()):
         text = "No installer watches the library, so the plugin's restart would overwrite it."
         yield Finding("warn", "library", text, "Keep `hamipy install --watch` running.")
-    orders = default_orders(folder / PRELOAD_NAME) or ()
-    for one in judge_modes(Modes(*orders[:2]), 0):
+    for one in judge_modes(_node_modes(lookup), 0):
         yield one._replace(text=f"This node: {one.text}")
     shared = shared_folder()
     if shared.is_dir() and not os.stat(shared).st_mode & stat.S_IWOTH:
@@ -66,9 +74,10 @@ def _bare(one: Bare) -> Finding:
     return Finding("FAIL", "pods", text, "Take the variable out of the pod's spec.")
 
 
-def _slice(name: str, snapshot: Snapshot) -> Iterator[Finding]:
-    """Only what leaves it unlimited."""
+def _slice(name: str, snapshot: Snapshot, usual: Modes | None = None) -> Iterator[Finding]:
+    """Only what leaves it unlimited. The `usual` modes have been told of already."""
     findings = list(judge_modes(snapshot.modes, snapshot.started_off))
+    findings = [one for one in findings if snapshot.modes != usual or one.level == "FAIL"]
     cards = [card for card in snapshot.cards if not card.denied]
     if snapshot.policy == "disable" and any(card.cores for card in cards):
         text = "GPU_CORE_UTILIZATION_POLICY=disable turns its core cap off."
@@ -90,7 +99,7 @@ def examine_node(lookup: Lookup, environment: Mapping[str, str]) -> Iterator[Fin
     yield Finding("ok", "pods", f"In use: {', '.join(parts) or 'no slice'}.")
     for one in live:
         name = slice_name(one.place, owners.get(one.place.owner))
-        yield from _slice(name, one.snapshot)
+        yield from _slice(name, one.snapshot, _node_modes(lookup))
         if any(
             card.used and not card.limit and not card.limit_stated for card in one.snapshot.cards
         ):

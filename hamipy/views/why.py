@@ -27,6 +27,7 @@ _SUMMARIES = {
     "denied": "not its card",
 }
 _KIND_NAMES = ("contexts", "allocations", "pools", "graphs", "code, stacks, heap and graphics")
+_AUDIT_KIND_NAMES = (*_KIND_NAMES[:-1], "what HAMi-core missed (such as code, stacks and arrays)")
 
 
 @dataclass(frozen=True, slots=True)
@@ -129,13 +130,13 @@ def explain_audit(snapshot: Snapshot) -> str:
     )
     return (
         f"{head}. The last to raise its use was {worst.call}, by {worst.name}: then it had "
-        f"{_by_kind(worst)}, against a limit of {size(worst.limit)}. "
+        f"{_by_kind(worst, _AUDIT_KIND_NAMES)}, against a limit of {size(worst.limit)}. "
         f"Ask for at least {-(-peak // MIB)}m."
     )
 
 
-def _by_kind(failure: Failure) -> str:
-    kinds = sorted(zip(failure.by_kind, _KIND_NAMES, strict=True), reverse=True)
+def _by_kind(failure: Failure, names: Sequence[str] = _KIND_NAMES) -> str:
+    kinds = sorted(zip(failure.by_kind, names, strict=True), reverse=True)
     return ", ".join(f"{size(amount)} in {name}" for amount, name in kinds if amount)
 
 
