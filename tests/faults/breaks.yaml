@@ -49,8 +49,8 @@
   only: without_nvml
 - name: refuse the last byte
   file: slice/ledger.c
-  old: "units << UNIT_SHIFT <= limit) ||\n           units << UNIT_SHIFT <="
-  new: "units << UNIT_SHIFT < limit) || units << UNIT_SHIFT <"
+  old: "units << UNIT_SHIFT <= limit)) ||\n           may_pass(cache, card, kind, units << UNIT_SHIFT)"
+  new: "units << UNIT_SHIFT < limit)) || may_pass(cache, card, kind, (units << UNIT_SHIFT) + 1)"
   tests: shim/test_linear.py
   only: boundary
 - name: keep the dead
@@ -108,11 +108,11 @@
   tests: shim/test_binary.py
   only: our_threads
 - name: leave the disk's blocks untaken
-  file: slice/setup.c
-  old: "fallocate(slice->fd, 0, 0, sizeof(struct cache))"
-  new: "ftruncate(slice->fd, sizeof(struct cache))"
-  tests: faults/test_shortages.py
-  only: fills_later
+  file: slice/blocks.c
+  old: "fallocate(fd, 0, (off_t)part.start, (off_t)(part.end - part.start))"
+  new: "ftruncate(fd, (off_t)length)"
+  tests: shim/test_disk.py
+  only: fills_up
 - name: stay in a deleted file
   file: shim/control/contexts.c
   old: "slices_rejoin();"
@@ -163,7 +163,7 @@
   only: cuStreamWaitEvent
 - name: bill a transfer
   file: shim/hooks/copies.c
-  old: "QUEUED_V2(cuMemcpyAtoHAsync, e, false)"
+  old: "QUEUED_V2(cuMemcpyAtoHAsync, e, HOST_AND(ARRAY, a, 0, d))"
   new: "QUEUED_V2(cuMemcpyAtoHAsync, e, true)"
   tests: shim/compute/test_copies.py
   only: cuMemcpyAtoHAsync
@@ -175,7 +175,7 @@
   only: stream
 - name: let each process ignore its siblings' figures
   file: shim/compute/billing.c
-  old: "min64(percent, left_by_siblings(slice, card->entry[level]))"
+  old: "min64(percent, left_by_siblings(slice, card->entry[level], now))"
   new: "min64(percent, 100)"
   tests: shim/compute/test_shares.py
   only: add_up
@@ -305,3 +305,15 @@
   new: "if (!due)"
   tests: mock/test_memory_paths.py
   only: never_wakes
+- name: let audit grant every allocation
+  file: slice/ledger.c
+  old: "kind != HS_ALLOCATIONS && kind != HS_POOLS"
+  new: "true"
+  tests: shim/test_modes.py
+  only: audit_refuses
+- name: refuse while off
+  file: slice/ledger.c
+  old: "return mode == HS_OFF || ("
+  new: "return ("
+  tests: shim/test_modes.py
+  only: off_reaches
