@@ -105,8 +105,7 @@ def switching(cluster: Any, lab: Any) -> Iterator[Figure]:
     """From the request that labels the node until a running process meets the new mode."""
     cluster.api_call("POST", "/api/v1/nodes", {"metadata": {"name": "switch"}})
     root = lab.folder / "vgpu"
-    cache = root / f"containers/{add_pod(cluster, 'switch')}_main/x.cache"
-    pod = lab.pod("1g", cores=10, CUDA_DEVICE_MEMORY_SHARED_CACHE=cache)
+    pod = lab.pod_in(root, add_pod(cluster, "switch"), "1g", cores=10)
     worker = pod.worker()
     spin = cuda.load_kernel(worker, "spin")
 

@@ -23,8 +23,7 @@ def test_finished_pods_and_the_request_that_is_enough(lab):
     root = lab.folder / "vgpu"
 
     def pod(name, memory, mode="audit", **more):
-        cache = root / f"containers/{name}_main/x.cache"
-        return set_mode(lab.pod(memory, CUDA_DEVICE_MEMORY_SHARED_CACHE=cache, **more), mode)
+        return set_mode(lab.pod_in(root, name, memory, **more), mode)
 
     def work(worker):
         cuda.allocate(worker, 500 * MIB)

@@ -81,9 +81,7 @@ static int resolve_devices(struct text list, struct hs_config *config)
 {
     int count = 0;
     while (list.at && list.at < list.end) {
-        struct text entry = text_trim(text_next(&list, ','));
-        const char *equals = memchr(entry.at, '=', text_length(entry));
-        entry.at = equals ? equals + 1 : entry.at;
+        struct text entry = text_next_card(&list);
         struct text rest = entry;
         if (!text_take(&rest, "gpu-") && !text_take(&rest, "mig-"))
             return 0;
@@ -184,11 +182,10 @@ static int resolve_cache(const struct ranking *ranking, const char *root, struct
 
 static enum hs_policy resolve_policy(const struct ranking *ranking)
 {
-    struct text force = lookup(ranking, VAR_POLICY);
-    struct text disable = force;
-    if (force.at && text_take(&force, "force") && force.at == force.end)
+    struct text value = lookup(ranking, VAR_POLICY);
+    if (value.at && text_is(value, "force"))
         return HS_POLICY_FORCE;
-    if (disable.at && text_take(&disable, "disable") && disable.at == disable.end)
+    if (value.at && text_is(value, "disable"))
         return HS_POLICY_DISABLE;
     return HS_POLICY_DEFAULT;
 }
@@ -198,11 +195,9 @@ static int lookup_choice(const struct ranking *ranking, enum variable variable,
                          const char *const *words)
 {
     struct text value = lookup(ranking, variable);
-    for (int i = 0; value.at && words[i]; i++) {
-        struct text rest = value;
-        if (text_take(&rest, words[i]) && rest.at == rest.end)
+    for (int i = 0; value.at && words[i]; i++)
+        if (text_is(value, words[i]))
             return i;
-    }
     return value.at ? -1 : 0;
 }
 

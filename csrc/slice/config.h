@@ -24,8 +24,12 @@ static inline size_t text_length(struct text text)
 struct text text_trim(struct text text);
 /* Step over `word`, which is given in lower case, if the text begins with it in either case. */
 bool text_take(struct text *text, const char *word);
+/* Whether the text is that word and no more. */
+bool text_is(struct text text, const char *word);
 /* Take all up to the next separator, and step over that. */
 struct text text_next(struct text *text, char separator);
+/* Take the next entry of a list of cards, without the prefix of a CDI name. */
+struct text text_next_card(struct text *list);
 bool text_take_number(struct text *text, int64_t *number);
 int parse_size(const char *name, struct text text, int64_t *bytes, struct hs_error *error);
 int parse_cores(const char *name, struct text text, int64_t *percent, struct hs_error *error);

@@ -16,11 +16,6 @@ static bool contains(struct text text, struct text part)
     return memmem(text.at, text_length(text), part.at, text_length(part)) != NULL;
 }
 
-static bool is(struct text text, const char *word)
-{
-    return text_take(&text, word) && text.at == text.end;
-}
-
 /* The device plugin's and the kubelet's folders on the node are named after the pod or its claim.
  */
 static bool mounts_name(struct text mounts, struct text key)
@@ -32,8 +27,8 @@ static bool mounts_name(struct text mounts, struct text key)
         struct text source = text_next(&line, ' ');
         struct text target = text_next(&line, ' ');
         if (contains(source, key) &&
-            (is(target, "/etc/hosts") || is(target, "/usr/local/vgpu") || is(target, "/tmp/vgpu") ||
-             text_take(&target, "/usr/local/vgpu/claims/")))
+            (text_is(target, "/etc/hosts") || text_is(target, "/usr/local/vgpu") ||
+             text_is(target, "/tmp/vgpu") || text_take(&target, "/usr/local/vgpu/claims/")))
             return true;
     }
     return false;
@@ -65,8 +60,8 @@ static struct hs_orders choose(struct text lines, const struct text *mounts, con
         struct text keys = text_next(&lines, '\n');
         for (bool is_rule = parse_line(&keys, &orders); is_rule && keys.at < keys.end;) {
             struct text key = text_next(&keys, ' ');
-            if (is(key, "*") || (text_length(key) && (mounts ? mounts_name(*mounts, key)
-                                                             : contains(text_of(cache), key))))
+            if (text_is(key, "*") || (text_length(key) && (mounts ? mounts_name(*mounts, key)
+                                                                  : contains(text_of(cache), key))))
                 return orders;
         }
     }

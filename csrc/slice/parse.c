@@ -44,12 +44,24 @@ bool text_take(struct text *text, const char *word)
     return true;
 }
 
+bool text_is(struct text text, const char *word)
+{
+    return text_take(&text, word) && text.at == text.end;
+}
+
 struct text text_next(struct text *text, char separator)
 {
     const char *end = memchr(text->at, separator, text_length(*text));
     struct text entry = {text->at, end ? end : text->end};
     text->at = end ? end + 1 : text->end;
     return entry;
+}
+
+struct text text_next_card(struct text *list)
+{
+    struct text entry = text_trim(text_next(list, ','));
+    const char *equals = memchr(entry.at, '=', text_length(entry));
+    return (struct text){equals ? equals + 1 : entry.at, entry.end};
 }
 
 bool text_take_number(struct text *text, int64_t *number)

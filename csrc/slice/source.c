@@ -167,9 +167,7 @@ static bool names_cards(struct text list)
     bool known = true;
     while (known && list.at < list.end) {
         int64_t number;
-        struct text entry = text_trim(text_next(&list, ','));
-        const char *equals = memchr(entry.at, '=', text_length(entry));
-        entry.at = equals ? equals + 1 : entry.at;
+        struct text entry = text_next_card(&list);
         if (text_take(&entry, "gpu-") || text_take(&entry, "mig-"))
             known = text_length(entry) == 36;
         else
@@ -187,11 +185,9 @@ static const char *fault_of(int variable, struct text value)
     int64_t number;
     if (value.at == value.end)
         return "is empty: give it a value (0 is no limit), or delete the line";
-    if (variable == VAR_POLICY) {
-        (void)(text_take(&value, "force") || text_take(&value, "disable") ||
-               text_take(&value, "default"));
-        return value.at == value.end ? NULL : "must be force, disable or default";
-    }
+    if (variable == VAR_POLICY &&
+        !(text_is(value, "force") || text_is(value, "disable") || text_is(value, "default")))
+        return "must be force, disable or default";
     if (variable == VAR_VISIBLE && !names_cards(value))
         return "must list whole UUIDs, joined by commas";
     if (variable == VAR_PRIORITY) {

@@ -1,5 +1,4 @@
 import os
-from collections import Counter
 from pathlib import Path
 
 import click
@@ -13,7 +12,7 @@ from hamipy.install import Installation
 from hamipy.install.faults import folder_faults
 from hamipy.install.installation import MOUNTED_AS
 from hamipy.slice.shared import shared_folder
-from hamipy.views.gather import enforcer_of
+from hamipy.views.gather import count_in_use, enforcer_of
 
 
 @click.command("install")
@@ -107,8 +106,7 @@ def _list_slices(lookup: Lookup) -> None:
         name = slice_name(one.place, pod) if pod else one.place.name
         mode = f", mode: {snapshot.modes}" * (snapshot.format == "hamipy")
         click.echo(f"  {name}: {enforcer_of(snapshot)}, processes: {len(snapshot.processes)}{mode}")
-    tally = Counter(enforcer_of(one.snapshot) for one in found.slices if one.snapshot.processes)
-    if tally:
-        click.echo(f"in use: {', '.join(f'{n} under {name}' for name, n in sorted(tally.items()))}")
+    if tally := count_in_use(one.snapshot for one in found.slices):
+        click.echo(f"in use: {', '.join(f'{n} under {name}' for name, n in tally)}")
     for problem in found.problems:
         click.echo(f"hamipy: {problem}", err=True)

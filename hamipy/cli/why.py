@@ -6,8 +6,7 @@ from typing import Any
 import click
 
 from hamipy.cli import _node, options
-from hamipy.coordinator.lookup import Lookup, open_place, slice_name
-from hamipy.coordinator.scan import read_slice
+from hamipy.coordinator.lookup import Lookup, read_place, slice_name
 from hamipy.slice import read_cache
 from hamipy.views.data import VERSION, failure_data
 from hamipy.views.speed import Reading, Speed, measure_speed
@@ -66,11 +65,10 @@ def _of_pod(
             for one in lookup.scan(details=False).slices
             if one.place != place
         }
-        with open_place(place) as file:
-            return Reading(read_slice(file), others)
+        return Reading(read_place(place)[1], others)
 
     where = slice_name(place, owners.get(place.owner, pod))
-    return evidence_in(where, read().own, "HAMIPY_SIM_STATE" in os.environ), read
+    return evidence_in(where, read_place(place)[1], "HAMIPY_SIM_STATE" in os.environ), read
 
 
 def _data(evidence: Evidence, speeds: list[Speed]) -> dict[str, Any]:

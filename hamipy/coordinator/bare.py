@@ -21,6 +21,10 @@ class Bare(NamedTuple):
     """The card, if this container has it to itself, so that the card's figures are its own."""
     is_whole: bool
 
+    @property
+    def name(self) -> str:
+        return f"{self.pod.full_name}/{self.allotment.container}"
+
 
 def bare_containers(
     owners: Mapping[str, Pod], slices: Sequence[Found], cards: Sequence[CardInfo]

@@ -11,7 +11,7 @@ from hamipy.coordinator import pods, scan
 from hamipy.coordinator.objects import Pod
 from hamipy.coordinator.scan import Found, Place
 from hamipy.errors import HamipyError
-from hamipy.slice import CacheFile
+from hamipy.slice import CacheFile, Snapshot
 from hamipy.slice.registry import list_slices
 
 # As much as `smi --node` shows, so that no pod's name is taken for the start of an id by chance.
@@ -77,6 +77,12 @@ def open_place(place: Place, *, write: bool = False) -> CacheFile:
     if file := scan.open_slice(place, write=write):
         return file
     raise NoSliceError(f"the slice of {place.name!r} has ended")
+
+
+def read_place(place: Place) -> tuple[Path, Snapshot]:
+    """Its cache file, and what that holds."""
+    with open_place(place) as file:
+        return file.path, scan.read_slice(file)
 
 
 def slice_name(place: Place, pod: Pod | None) -> str:

@@ -55,6 +55,10 @@ class Pod(NamedTuple):
         return f"{self.namespace}/{self.name}".lstrip("/")
 
     @property
+    def owner(self) -> str:
+        return f"{self.namespace}/{self.workload or self.name}"
+
+    @property
     def is_over(self) -> bool:
         return self.phase in ("Succeeded", "Failed", "Deleted")
 

@@ -85,7 +85,7 @@ class CacheFile:
 
     def give_orders(self, orders: Orders) -> None:
         """Store the node's modes and grace. Unlike a lease, they last until others are given."""
-        fields = [MODES.index(mode, 1) for mode in orders[:2]], *orders[2:]
+        fields = [MODES.index(mode, 1) for mode in orders.modes], orders.grace_mib, orders.grace_ppm
         self._call(lib.hs_give_orders, ffi.new("struct hs_orders *", fields))
 
     def trim(self) -> bool:

@@ -118,11 +118,12 @@ class Slice:
         try:
             if library is not None and is_our_library(library):
                 prepare_cache(self.env, [card.uuid for card in self.cards])
-                with CacheFile(self.cache, write=True) as file:
-                    # An earlier run's `off` must not outlast that run.
-                    if cache and not file.read().processes and not is_inside_slice(base):
-                        file.choose_modes(dict.fromkeys(Modes._fields))
-                    file.choose_modes(modes)
+                # An earlier run's `off` must not outlast that run.
+                if cache and not read_cache(self.cache).processes and not is_inside_slice(base):
+                    modes = dict.fromkeys(Modes._fields) | modes
+                if modes:
+                    with CacheFile(self.cache, write=True) as file:
+                        file.choose_modes(modes)
             self._registration.publish(self.info)
             list_slices(home)  # clears away the dead
         except BaseException:

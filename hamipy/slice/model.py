@@ -37,6 +37,10 @@ class Orders(NamedTuple):
     grace_mib: int = 0
     grace_ppm: int = 0
 
+    @property
+    def modes(self) -> Modes:
+        return Modes(self.memory, self.cores)
+
 
 class Kinds(NamedTuple):
     """Memory by what took it."""

@@ -32,7 +32,7 @@ def parse_modes(text: str, name: str = "--mode", *, may_inherit: bool = False) -
 
 def container_modes() -> Modes:
     """By the node's orders, which hold even where no limit can be read."""
-    return Modes(*orders_of(lib.hs_orders_find(b"", b""))[:2])
+    return orders_of(lib.hs_orders_find(b"", b"")).modes
 
 
 def is_inside_slice(environment: Mapping[str, str] | None = None) -> bool:

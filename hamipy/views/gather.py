@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -12,7 +13,7 @@ from typing import NamedTuple
 from hamipy.nvml import CardInfo, NvmlError, find_card, list_cards, loaded_enforcer, split_instances
 from hamipy.slice import CacheError, Card, Modes, SliceConfig, Snapshot, load_config, read_cache
 from hamipy.slice.config import MAX_CARDS
-from hamipy.slice.model import MemoryPath, Policy
+from hamipy.slice.model import MemoryPath, Orders, Policy
 from hamipy.views.model import CardView, ProcessView, SliceView, Throttle
 from hamipy.views.terms import mode_note, moves, started_off_note
 from hamipy.views.text import printable, size
@@ -44,6 +45,11 @@ def enforcer_of(snapshot: Snapshot) -> str:
     if snapshot.format == "hamipy":
         return f"hamipy {printable(snapshot.library or '')}".strip()
     return f"HAMi-core ({snapshot.format.removeprefix('hami-')})"
+
+
+def count_in_use(snapshots: Iterable[Snapshot]) -> list[tuple[str, int]]:
+    """How many slices with a live process each enforcer has."""
+    return sorted(Counter(enforcer_of(one) for one in snapshots if one.processes).items())
 
 
 def _idle_seconds(snapshot: Snapshot, card: Card) -> float | None:
@@ -201,7 +207,7 @@ def _level_card(level: _Level, info: CardInfo, notes: list[str]) -> CardView | N
     card = next((card for card in entries if card.uuid == info.uuid), None)
     if not snapshot or not card:
         view = _blank(info, memory or 0, (cores or 0) % 100)
-        view.modes = snapshot.modes if snapshot else Modes(*(config.orders or ())[:2])
+        view.modes = snapshot.modes if snapshot else (config.orders or Orders()).modes
         is_held = view.modes.cores == "enforce"
         view.throttle = "no cap" if not view.cores else "under cap" if is_held else "cap off"
         return view

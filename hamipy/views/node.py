@@ -7,9 +7,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from hamipy.coordinator.bare import Bare, bare_containers
-from hamipy.coordinator.lookup import Lookup, open_place, slice_name
+from hamipy.coordinator.lookup import Lookup, read_place, slice_name
 from hamipy.coordinator.objects import Pod
-from hamipy.coordinator.scan import Place, read_slice
+from hamipy.coordinator.scan import Place
 from hamipy.nvml import CardInfo, find_card
 from hamipy.paths import NoHomeError, home
 from hamipy.slice import CacheError, read_cache
@@ -29,7 +29,7 @@ def _user(uid: int) -> str:
 
 def _owner(place: Place, pod: Pod | None) -> str:
     if pod and pod.namespace:
-        return f"{pod.namespace}/{pod.workload or pod.name}"
+        return pod.owner
     return f"{'pod' if place.kind == 'container' else place.kind} {place.owner}"
 
 
@@ -38,12 +38,10 @@ def _bare_view(one: Bare) -> SliceView:
     info = card or CardInfo(-1, given.uuid, "")
     part = CardView(info, given.memory or info.total, info.used, info.free, info.utilization)
     part.limit = given.memory or info.total or 0
-    name, owner = (
-        f"{pod.full_name}/{given.container}",
-        f"{pod.namespace}/{pod.workload or pod.name}",
-    )
     enforcer = "whole card, no library" if one.is_whole else "no library, so no limit"
-    return SliceView(None, None, [part], info.simulated, name, owner=owner, enforcer=enforcer)
+    return SliceView(
+        None, None, [part], info.simulated, one.name, owner=pod.owner, enforcer=enforcer
+    )
 
 
 def _run_name(run: SliceInfo) -> str:
@@ -93,8 +91,7 @@ def _slices(lookup: Lookup, infos: Sequence[CardInfo], notes: list[str]) -> Iter
 def view_pod(
     environment: Mapping[str, str], place: Place, pod: Pod, ids: Sequence[str] = ()
 ) -> SliceView:
-    with open_place(place) as file:
-        view = view_snapshot(file.path, read_slice(file), cards_or_none(environment))
+    view = view_snapshot(*read_place(place), cards_or_none(environment))
     view.name, view.owner = slice_name(place, pod), _owner(place, pod)
     return narrow(view, ids)
 

@@ -4,21 +4,21 @@ from __future__ import annotations
 
 import os
 import stat
-from collections import Counter
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from hamipy.coordinator.bare import Bare, fileless
-from hamipy.coordinator.lookup import Lookup, NoSliceError, open_place, slice_name
+from hamipy.coordinator.lookup import Lookup, NoSliceError, read_place, slice_name
 from hamipy.coordinator.orders import default_orders
-from hamipy.coordinator.scan import default_roots, read_slice
+from hamipy.coordinator.scan import default_roots
 from hamipy.install import Installation, InstallError
 from hamipy.install.faults import folder_faults
 from hamipy.install.files import PRELOAD_NAME
 from hamipy.slice import Modes, Snapshot
+from hamipy.slice.model import Orders
 from hamipy.slice.shared import shared_folder
 from hamipy.views.doctor import Finding, judge_memory, judge_modes
-from hamipy.views.gather import cards_or_none, enforcer_of, view_snapshot
+from hamipy.views.gather import cards_or_none, count_in_use, enforcer_of, view_snapshot
 from hamipy.views.text import count
 
 
@@ -27,7 +27,7 @@ def _folder(lookup: Lookup) -> Path:
 
 
 def _node_modes(lookup: Lookup) -> Modes:
-    return Modes(*(default_orders(_folder(lookup) / PRELOAD_NAME) or ())[:2])
+    return (default_orders(_folder(lookup) / PRELOAD_NAME) or Orders()).modes
 
 
 def _installation(lookup: Lookup) -> Iterator[Finding]:
@@ -65,7 +65,7 @@ def _no_file(name: str) -> Finding:
 
 
 def _bare(one: Bare) -> Finding:
-    name = f"{one.pod.full_name}/{one.allotment.container}"
+    name = one.name
     if one.is_whole:
         return Finding("ok", "pods", f"{name} has a whole card, and needs no library.")
     if not one.allotment.disabled:
@@ -93,13 +93,13 @@ def examine_node(lookup: Lookup, environment: Mapping[str, str]) -> Iterator[Fin
     found = lookup.scan()
     owners = lookup.names(found.problems)
     yield from (Finding("warn", "pods", problem) for problem in found.problems)
-    live = [one for one in found.slices if one.snapshot.processes]
-    tally = Counter(enforcer_of(one.snapshot) for one in live)
-    parts = (f"{count(number, 'slice')} under {name}" for name, number in sorted(tally.items()))
+    live, usual = [one for one in found.slices if one.snapshot.processes], _node_modes(lookup)
+    tally = count_in_use(one.snapshot for one in live)
+    parts = (f"{count(number, 'slice')} under {name}" for name, number in tally)
     yield Finding("ok", "pods", f"In use: {', '.join(parts) or 'no slice'}.")
     for one in live:
         name = slice_name(one.place, owners.get(one.place.owner))
-        yield from _slice(name, one.snapshot, _node_modes(lookup))
+        yield from _slice(name, one.snapshot, usual)
         if any(
             card.used and not card.limit and not card.limit_stated for card in one.snapshot.cards
         ):
@@ -124,11 +124,10 @@ def examine_pod(
             yield _no_file(name)
         yield from _installation(lookup)
         return
-    with open_place(place) as file:
-        snapshot = read_slice(file)
+    cache, snapshot = read_place(place)
     title = slice_name(place, pod)
     yield Finding("ok", "preload", f"{title} is under {enforcer_of(snapshot)}.")
-    yield from map(judge_memory, view_snapshot(file.path, snapshot, cards).cards)
+    yield from map(judge_memory, view_snapshot(cache, snapshot, cards).cards)
     yield from _slice(title, snapshot)
     if place.kind != "run":
         yield from _installation(lookup)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from hamipy.slice.usage import CardUsage, Usage
+from hamipy.views.terms import audit_note
 from hamipy.views.text import MIB, count, duration, size, wrap
 
 
@@ -24,9 +25,8 @@ def _card_lines(card: CardUsage, seconds: float) -> list[str]:
         _line("Throttled", f"{duration(card.throttled_seconds)} {cap}"),
         _line("Enough", enough),
     ]
-    if card.audit_refusals or card.audit_delay_seconds:
-        refused, delay = count(card.audit_refusals, "request"), duration(card.audit_delay_seconds)
-        lines.append(_line("Audit", f"enforce would have refused {refused}, and added {delay}"))
+    if note := audit_note(card.audit_refusals, card.audit_delay_seconds):
+        lines.append(_line("Audit", note))
     if card.took_what_it_saw:
         caution = (
             "The program asked how much memory there is and took most of it, as vLLM and JAX "

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from hamipy.nvml import CardInfo
 from hamipy.views.model import CardView, NodeCard, NodeView, SliceView
+from hamipy.views.terms import audit_note
 from hamipy.views.text import SIMULATED, WIDTH, count, duration, fit, mib, percent, wrap
 
 _INSIDE = WIDTH - 4
@@ -97,9 +98,8 @@ def _card_notes(card: CardView) -> Iterator[str]:
         yield f"{where}: the coordinator has lent it time above its cap of {card.cores}%."
     if card.moves:
         yield f"{where}: {' and '.join(card.moves)} by `hamipy set`."
-    if card.audit_refusals or card.audit_delay_seconds:
-        refused, delay = count(card.audit_refusals, "request"), duration(card.audit_delay_seconds)
-        yield f"{where}: enforce would have refused {refused}, and added {delay}."
+    if note := audit_note(card.audit_refusals, card.audit_delay_seconds):
+        yield f"{where}: {note}."
     if card.grace:
         yield f"{where}: the coordinator lets it go {mib(card.grace)} over its limit."
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from hamipy.slice import Card, Modes
-from hamipy.views.text import mib
+from hamipy.views.text import count, duration, mib
 
 _MEMORY = {
     "audit": "only the kinds of memory that HAMi-core counted are held to the limit",
@@ -28,6 +28,12 @@ def started_off_note(number: int, modes: Modes) -> str:
         return ""
     rest = "are not counted" if set(modes) == {"off"} else "run unlimited until they are restarted"
     return f"Processes that began in the mode off ({number}) {rest}."
+
+
+def audit_note(refusals: int, delay: float) -> str:
+    if not (refusals or delay):
+        return ""
+    return f"enforce would have refused {count(refusals, 'request')}, and added {duration(delay)}"
 
 
 def moves(card: Card) -> Iterator[str]:

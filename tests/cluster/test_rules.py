@@ -27,8 +27,7 @@ def page(lab):
     root = lab.folder / "vgpu"
 
     def pod(name, mode):
-        cache = root / f"containers/{name}_main/x.cache"
-        return set_mode(lab.pod("1g", CUDA_DEVICE_MEMORY_SHARED_CACHE=cache, **given), mode)
+        return set_mode(lab.pod_in(root, name, "1g", **given), mode)
 
     given = {"NVIDIA_VISIBLE_DEVICES": lab.sim.truth().cards[0].uuid}
     pod("healthy", "enforce").worker()

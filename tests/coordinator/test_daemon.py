@@ -23,14 +23,9 @@ def root(tmp_path):
     return tmp_path / "vgpu"
 
 
-def pod_in(lab, root, name, memory="1000m", **variables):
-    cache = root / f"containers/{name}_main/x.cache"
-    return lab.pod(memory, CUDA_DEVICE_MEMORY_SHARED_CACHE=cache, **variables)
-
-
 def test_a_real_slice_from_its_start_to_its_death(lab, root):
     with Daemon(root, "--legacy-metrics", **lab.sim.env) as daemon:
-        worker = pod_in(lab, root, "uid").worker()
+        worker = lab.pod_in(root, "uid").worker()
         cuda.allocate(worker, 100 * MIB)
         assert not cuda.fits(worker, 1000 * MIB)
         wait_for(lambda: daemon.page().value("hamipy_memory_refusals_total", pod="uid"), 1)
@@ -50,7 +45,7 @@ def test_a_real_slice_from_its_start_to_its_death(lab, root):
 
 
 def test_grace_outlasts_the_coordinator_and_its_leases_do_not(lab, root):
-    pod = pod_in(lab, root, "uid", cores=20)
+    pod = lab.pod_in(root, "uid", cores=20)
     worker = pod.worker()
     with Daemon(root, "--grace", "10%", **lab.sim.env) as daemon:
         wait_for(lambda: (pod.read().cards[0].grace, pod.read().switch_on), (100 * MIB, False))
@@ -193,7 +188,7 @@ def test_bad_options(root, options, cause):
 def test_a_real_launch_waits_for_a_higher_priority_and_outlives_the_coordinator(lab, root):
     cards = [lab.sim.truth().cards[0].uuid]
     high = OurFile(root / "containers/high_main/x.cache", priority=0, cards=cards)
-    low = pod_in(lab, root, "low")
+    low = lab.pod_in(root, "low")
     worker = low.worker()
     kernel = cuda.load_kernel(worker)
 
@@ -210,8 +205,8 @@ def test_a_real_launch_waits_for_a_higher_priority_and_outlives_the_coordinator(
 
 
 def test_a_real_launch_waits_for_a_higher_prioritys_work_with_no_pause(lab, root):
-    low = pod_in(lab, root, "low", CUDA_TASK_PRIORITY=1)
-    important, batch = pod_in(lab, root, "high", CUDA_TASK_PRIORITY=0).worker(), low.worker()
+    low = lab.pod_in(root, "low", CUDA_TASK_PRIORITY=1)
+    important, batch = lab.pod_in(root, "high", CUDA_TASK_PRIORITY=0).worker(), low.worker()
     spin, short = cuda.load_kernel(important, "spin"), cuda.load_kernel(batch)
 
     def waits_without_a_pause():

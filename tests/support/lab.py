@@ -58,6 +58,11 @@ class Lab:
         }
         return self.bare(**stated | variables)
 
+    def pod_in(self, root, name, memory="1000m", **variables):
+        """One whose cache file is where a device plugin with this folder would have it."""
+        cache = root / f"containers/{name}_main/x.cache"
+        return self.pod(memory, CUDA_DEVICE_MEMORY_SHARED_CACHE=cache, **variables)
+
     def bare(self, **variables):
         """Processes with no library."""
         return Pod(self, variables)

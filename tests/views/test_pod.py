@@ -12,8 +12,7 @@ UID = "0f0e0d0c-1111-2222-3333-444455556666"
 
 def test_each_view_takes_a_pod_and_shows_its_mode(lab):
     root = lab.folder / "vgpu"
-    cache = root / f"containers/{UID}_main/x.cache"
-    pod = set_mode(lab.pod("1000m", cores=30, CUDA_DEVICE_MEMORY_SHARED_CACHE=cache), "audit")
+    pod = set_mode(lab.pod_in(root, UID, "1000m", cores=30), "audit")
     worker = pod.worker()
     allocators.array(worker, 1024 * MIB)
 

@@ -15,8 +15,7 @@ def node(lab):
     root = lab.folder / "vgpu"
 
     def pod(name, **more):
-        cache = root / f"containers/{name}_main/x.cache"
-        return lab.pod("2g", CUDA_DEVICE_MEMORY_SHARED_CACHE=cache, **more)
+        return lab.pod_in(root, name, "2g", **more)
 
     def why(*more):
         return hamipy(host(lab), "why", "--root", root, "--pod", "web", *more)
