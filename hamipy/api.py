@@ -58,7 +58,8 @@ class GpuSlice:
     """Limits to run commands under. Each `run` has a fresh slice, so its figures are its own.
 
     `memory` (bytes, or text such as "2000m") and `cores` hold on each card, and 0 is no limit.
-    `devices` are NVML indices or UUIDs. `environment` defaults to ours.
+    `devices` are NVML indices or UUIDs. `environment` defaults to ours. A `parkable` one opts in
+    to parking.
     """
 
     memory: int | str = 0
@@ -66,6 +67,7 @@ class GpuSlice:
     devices: Sequence[int | str] = ()
     sim: bool = False
     environment: Mapping[str, str] | None = None
+    parkable: bool = False
 
     def __post_init__(self) -> None:
         parse_size(str(self.memory))
@@ -74,7 +76,9 @@ class GpuSlice:
     def open(self) -> Slice:
         """One slice for several processes. Close it, or use it in a `with` block."""
         environment = sim_environment(self.environment) if self.sim else self.environment
-        made = Slice(self.memory, self.cores, self.devices, environment=environment)
+        made = Slice(
+            self.memory, self.cores, self.devices, environment=environment, parkable=self.parkable
+        )
         if not made.cards and not self.devices:
             made.close()
             raise NvmlError("NVML finds no GPU here: sim=True, or --hamipy-sim, simulates one")

@@ -21,6 +21,8 @@ _VERBS = {
     "top": "Watch a pod's slice, or a node's slices.",
     "why": "Explain a pod's out-of-memory errors, and its speed.",
     "set": "Resize a pod's slice, or change its mode.",
+    "park": "Move a pod's GPU memory to the host, until it next calls CUDA.",
+    "resume": "Wake a parked pod.",
     "doctor": "Find why a pod, or a node's pods, would run unlimited.",
     "report": "List who would break under enforce, on every node or on one.",
     "probe": "Test the limits inside a pod, or in a new pod on a node.",
@@ -29,9 +31,12 @@ _VERBS = {
 _VALUES = {
     "top": "--interval -d --id -i",
     "set": "--memory --cores --mode --device",
+    "park": "--timeout",
+    "resume": "--timeout",
     "report": "--prometheus --since",
     "probe": "--only --skip --expect-memory --expect-cores --timeout --annotations",
 }
+_OF_PODS = ("why", "set", "park", "resume")
 _OF_KUBECTL = ("kubeconfig", "context", "as")
 _RESOURCES = {
     "hami": ("nvidia.com/gpu", "nvidia.com/gpumem", "nvidia.com/gpucores"),
@@ -212,10 +217,10 @@ def _parser() -> argparse.ArgumentParser:
         if verb == "report":
             one.add_argument("--html", metavar="FILE", help="also write a page on this machine")
         else:
-            amount = None if verb in ("why", "set") else "?"
+            amount = None if verb in _OF_PODS else "?"
             one.add_argument("pod", nargs=amount, metavar="[NAMESPACE/]POD")
             one.add_argument("-c", "--container")
-        if verb not in ("why", "set"):
+        if verb not in _OF_PODS:
             one.add_argument("--node")
         if verb == "probe":
             one.add_argument("--injector", choices=_RESOURCES, help="whose resources to ask for")

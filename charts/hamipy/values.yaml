@@ -19,6 +19,7 @@ coresMode: ""
 podModes: false # let a pod choose its mode, by that label or annotation
 grace: "" # how far pods may pass their memory limit, such as 10% or 512m
 lend: false # lend idle GPU time to busy pods
+parkIdle: "" # experimental: park pods with HAMIPY_PARK=on once they are idle this long, such as 10m
 events: true # put an Event on a pod that is refused memory
 prune: 7d # delete the folder of a deleted pod once it has been idle this long; "" for never
 legacyMetrics: false # export HAMi's old metric names as well

@@ -13,6 +13,7 @@
 #define HS_HOLDERS 4
 #define HS_UUID 96
 #define HS_NAME 16
+#define HS_REASON 256
 #define HS_PATH 4096
 #define HS_LEASE_MAX_MS 10000
 
@@ -27,6 +28,20 @@ enum hs_origin { HS_FROM_VARIABLE, HS_FROM_KAI, HS_FROM_SEARCH, HS_FROM_DEFAULT 
 enum hs_limit { HS_MEMORY, HS_CORES, HS_LIMITS };
 enum hs_mode { HS_MODE_UNSET, HS_ENFORCE, HS_AUDIT, HS_OFF };
 enum hs_lease { HS_LEASE_CORES, HS_LEASE_GRACE, HS_LEASE_FEEDBACK };
+/* The stages of a process that has opted in to parking, in their order. */
+enum hs_stage {
+    HS_NOT_OPTED_IN,
+    HS_AWAKE,
+    HS_PREPARING,
+    HS_READY,
+    HS_LEAVING,
+    HS_PARKED,
+    HS_WAITING,
+    HS_RETURNING,
+    HS_LOST
+};
+/* An order to park or to wake is a serial number times HS_ROUND, plus one of these. */
+enum hs_verb { HS_NO_ORDER, HS_PARK, HS_AGREED, HS_REFUSED, HS_WAKE, HS_ROUND = 16 };
 enum hs_feedback {
     HS_FEEDBACK_SET = 1,
     HS_FEEDBACK_BLOCK = 2,
@@ -75,6 +90,7 @@ struct hs_config {
     int log_level;
     enum hs_memory_path memory_path;
     bool refuse_graphics;    /* or else Vulkan, OpenGL and video memory is only charged */
+    bool parks;              /* it has opted in to parking */
     struct hs_orders orders; /* all zeros if the node has none for this slice */
 };
 
@@ -96,6 +112,8 @@ bool hs_is_injected(const char *root);
 /* Which entry of `memory` and `cores` is for the card with this UUID and NVML index, or -1 if the
  * slice was not given that card. */
 int hs_config_position(const struct hs_config *config, const char *uuid, int number);
+/* The host memory that this process's cgroups, and the machine, have left. */
+uint64_t hs_host_room(const char *root);
 /* Create the cache file and enter the limits of these cards, given in NVML's order. */
 int hs_prepare(const struct hs_config *config, char **uuids, int count, struct hs_error *error);
 
@@ -125,11 +143,19 @@ struct hs_failure {
     struct hs_holder holders[HS_HOLDERS];
 };
 
+/* Stored in the cache file as it stands here. Times are of CLOCK_MONOTONIC. */
+struct hs_parking {
+    uint64_t called_at;      /* the latest CUDA call of a process that has opted in */
+    uint64_t help_until;     /* the coordinator tries until then to make the room that is wanted */
+    uint64_t wakes, wake_ns; /* how many there have been, and how long the latest took */
+};
+
 struct hs_card_view {
     char uuid[HS_UUID];
     uint64_t limit, limit_ceiling, grace;
     uint64_t limit_stated; /* before any resize */
     uint64_t used, peak, wanted, refusals, queries, free_queries;
+    uint64_t parked, room_awaited;
     uint64_t refused_at; /* the wall clock at the latest refusal that is kept */
     uint64_t waived, waived_ns;
     uint64_t busy_ns, throttled_ns, active_ns;
@@ -141,7 +167,7 @@ struct hs_card_view {
 };
 
 struct hs_use_view {
-    uint64_t total;
+    uint64_t total, parked;
     uint64_t by_kind[HS_KINDS];
     uint64_t busy_ns;
     uint32_t utilization;
@@ -156,6 +182,7 @@ struct hs_process_view {
     bool meter_failed;
     bool started_off; /* so it is not counted, and no later mode reaches it */
     enum hs_memory_path memory_path;
+    enum hs_stage stage;
     struct hs_use_view on[HS_CARDS];
 };
 
@@ -169,6 +196,9 @@ struct hs_snapshot {
     enum hs_mode modes[HS_LIMITS], chosen[HS_LIMITS]; /* in force, and from hs_choose_mode */
     char library[HS_NAME];                            /* its version, once a process has joined */
     struct hs_failure waived; /* what `enforce` would have refused at the highest use, if any */
+    struct hs_parking parking;
+    uint32_t park_order;
+    char park_refusal[HS_REASON];
     int card_count, failure_count, process_count;
     struct hs_card_view cards[HS_CARDS];
     struct hs_failure failures[HS_FAILURES]; /* oldest first */
@@ -186,6 +216,10 @@ int hs_resize(int fd, int card, int64_t memory, int64_t cores, struct hs_error *
 /* The slice's own mode, which outranks the node's orders unless it is HS_MODE_UNSET. */
 int hs_choose_mode(int fd, enum hs_limit limit, enum hs_mode mode, struct hs_error *error);
 int hs_give_orders(int fd, const struct hs_orders *orders, struct hs_error *error);
+/* Tell the slice's processes to park or to wake. They carry it out among themselves. */
+int hs_order_parking(int fd, uint32_t order, struct hs_error *error);
+/* Tell those that wait for room on a full card for how long to hope. */
+int hs_offer_help(int fd, uint32_t duration_ms, struct hs_error *error);
 /* Give back the disk blocks of a finished pod's slots. False if a process lives in the slice. One
  * that tries to join meanwhile is refused. */
 bool hs_trim(int fd);

@@ -206,12 +206,17 @@ static int resolve_accounting(const struct ranking *ranking, struct hs_config *c
 {
     static const char *const paths[] = {"auto", "kernel", "api", NULL};
     static const char *const treatments[] = {"charge", "refuse", NULL};
+    static const char *const switches[] = {"off", "on", "false", "true", "0", "1", NULL};
+    int parks = lookup_choice(ranking, VAR_PARK, switches);
     int path = lookup_choice(ranking, VAR_MEMORY_PATH, paths);
     int graphics = lookup_choice(ranking, VAR_GRAPHICS, treatments);
     if (path < 0)
         return hs_fail(error, "HAMIPY_MEMORY_PATH must be auto, kernel or api");
     if (graphics < 0)
         return hs_fail(error, "HAMIPY_GRAPHICS_MEMORY must be charge or refuse");
+    if (parks < 0)
+        return hs_fail(error, "HAMIPY_PARK must be on or off");
+    config->parks = parks % 2;
     config->memory_path = (enum hs_memory_path)path;
     config->refuse_graphics = graphics;
     return 0;
@@ -361,8 +366,8 @@ int hs_config_load(char **environment, const char *root, struct hs_chain *chain,
         environment = none;
     source_from_environment(&own, environment, "");
     int depth = lookup_number(&(struct ranking){{&own}}, VAR_DEPTH, 0);
-    struct text path = own.values[VAR_MEMORY_PATH];
-    struct text graphics = own.values[VAR_GRAPHICS];
+    struct text kept[VARIABLES - VAR_MEMORY_PATH];
+    memcpy(kept, &own.values[VAR_MEMORY_PATH], sizeof kept);
     struct hs_config *outermost = chain->level;
     chain->depth = 0;
     if (depth >= HS_DEPTH)
@@ -374,8 +379,7 @@ int hs_config_load(char **environment, const char *root, struct hs_chain *chain,
             char prefix[32];
             snprintf(prefix, sizeof prefix, "HAMIPY_OUTER%d_", level);
             source_from_environment(&own, environment, prefix);
-            own.values[VAR_MEMORY_PATH] = path;
-            own.values[VAR_GRAPHICS] = graphics;
+            memcpy(&own.values[VAR_MEMORY_PATH], kept, sizeof kept);
         }
         if (level ? resolve(&(struct ranking){{[OWN] = &own}}, root, config, error)
                   : resolve_container(&own, root, config, error))
@@ -386,6 +390,7 @@ int hs_config_load(char **environment, const char *root, struct hs_chain *chain,
             /* A process has one way of counting for all its slices, and level 0 decides it. */
             chain->level[inner].memory_path = config->memory_path;
             chain->level[inner].refuse_graphics = config->refuse_graphics;
+            chain->level[inner].parks = config->parks;
         }
         outermost = counts ? config : outermost;
         chain->depth += counts;

@@ -48,8 +48,9 @@ enum variable {
     VAR_VISIBLE,
     VAR_DEVICES,
     VAR_DEPTH,
-    VAR_MEMORY_PATH,
+    VAR_MEMORY_PATH, /* from here on they are the process's, and hold in all of its slices */
     VAR_GRAPHICS,
+    VAR_PARK,
     VARIABLES
 };
 

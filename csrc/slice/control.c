@@ -1,6 +1,7 @@
-/* Changing a slice from outside. The file is a tenant's, so it is never mapped. */
+/* Changing a slice from outside. The file is a tenant's, so no mapping of it is ever used. */
 #include <errno.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include "slice/slice.h"
@@ -93,8 +94,28 @@ int hs_lease(int fd, enum hs_lease what, int card, uint32_t value, uint32_t dura
         [HS_LEASE_GRACE] = card_field(card, offsetof(struct card_state, grace_lease)),
         [HS_LEASE_FEEDBACK] = offsetof(struct cache, ours.feedback_lease),
     };
-    uint64_t expiry = (hs_now() + duration_ms * MS) / LEASE_TICK;
-    return put_word(fd, value ? expiry << LEASE_SHIFT | value : 0, offsets[what], error);
+    return put_word(fd, lease_of(value, duration_ms * MS), offsets[what], error);
+}
+
+/* Only the kernel touches the mapping, so a file that is cut cannot hurt us. */
+int hs_order_parking(int fd, uint32_t order, struct hs_error *error)
+{
+    if (check_ours(fd, 0, error) ||
+        put(fd, "", 1, offsetof(struct cache, notes.park_refusal), error) ||
+        put(fd, &order, sizeof order, offsetof(struct cache, ours.park_order), error))
+        return -1;
+    struct cache *cache = mmap(NULL, sizeof *cache, PROT_READ, MAP_SHARED, fd, 0);
+    if (cache != MAP_FAILED) {
+        hs_futex_wake(&cache->ours.park_order);
+        munmap(cache, sizeof *cache);
+    }
+    return 0;
+}
+
+int hs_offer_help(int fd, uint32_t duration_ms, struct hs_error *error)
+{
+    size_t offset = offsetof(struct cache, ours.parking.help_until);
+    return check_ours(fd, 0, error) ? -1 : put_word(fd, hs_now() + duration_ms * MS, offset, error);
 }
 
 int hs_write_feedback(int fd, const int32_t *recent_kernel, const int32_t *utilization_switch,

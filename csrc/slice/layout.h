@@ -10,7 +10,8 @@
 #define HAMI_FILE_SIZE 2008953
 
 struct hami_memory {
-    uint64_t context, module, data, offset, total, spare[3];
+    uint64_t context, module, data, offset, total;
+    uint64_t parked, spare[2]; /* the first is spare to HAMi */
 };
 
 struct hami_utilization {
@@ -22,7 +23,8 @@ struct hami_slot {
     struct hami_memory memory[HS_CARDS];
     uint64_t monitor_used[HS_CARDS];
     struct hami_utilization utilization[HS_CARDS];
-    int32_t status, padding;
+    int32_t status;
+    uint32_t stage; /* of parking, plus the order's round; it is padding to HAMi */
     uint64_t seqlock, spare[2];
 };
 
@@ -87,7 +89,7 @@ struct card_state {
     uint64_t moved_at;      /* when work was last seen to begin or to end */
     uint64_t waived_ns;     /* the delay that `enforce` would have added */
     uint64_t active_ns;     /* the time in which it has had work, but for pauses of over a second */
-    uint64_t spare_compute;
+    uint64_t room_lease;    /* the MiB that a process waits for, since the card is full */
 };
 
 struct slot_card {
@@ -130,7 +132,8 @@ struct extension_head {
     uint32_t priority; /* plus 1; HAMi's field can hold only 0 or 1 */
     struct hs_orders orders;
     uint32_t chosen[HS_LIMITS]; /* modes from `hamipy set` or `hamipy run` */
-    uint32_t spare[9];
+    uint32_t park_order;        /* a futex */
+    struct hs_parking parking;
     uint64_t loans_used, loan_serial;
     struct card_state cards[HS_CARDS];
     struct hs_failure failures[HS_FAILURES];
@@ -138,6 +141,7 @@ struct extension_head {
 
 /* For readers alone. They lie just before the stamp, where release 0.1.0 keeps nothing. */
 struct notes {
+    char park_refusal[HS_REASON];
     char library[HS_NAME];
     struct hs_failure waived;
 };

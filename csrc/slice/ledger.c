@@ -173,6 +173,15 @@ void ledger_relabel(struct slice *slice, int card, enum hs_kind from, enum hs_ki
     mirror(slot, &slot->on[card], &slice->cache->mirrors[slice->slot].memory[card]);
 }
 
+void ledger_park(struct slice *slice, int card, uint64_t bytes)
+{
+    struct slot *slot = &slice->cache->slots[slice->slot];
+    struct hami_memory *memory = &slice->cache->mirrors[slice->slot].memory[card];
+    STORE(memory->parked, bytes);
+    const struct slot_card rest = {.held = units_of(excess(held_bytes(&slot->on[card]), bytes))};
+    mirror(slot, bytes ? &rest : &slot->on[card], memory);
+}
+
 uint64_t ledger_held(struct cache *cache, int card, int slot)
 {
     settled_word(cache, card);

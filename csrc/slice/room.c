@@ -33,13 +33,14 @@ static bool is_stopped(const struct slot *peer, const struct slot *self)
 
 /* What a process could give back at the very most. On the fallback, unannounced memory may have
  * gone already. */
-static uint64_t idle_at_most(const struct slot *peer, int entry)
+static uint64_t idle_at_most(const struct cache *cache, int slot, int entry)
 {
+    const struct slot *peer = &cache->slots[slot];
     const uint32_t *by_kind = peer->on[entry].by_kind;
     uint64_t units = (uint64_t)LOAD(by_kind[HS_POOLS]) + LOAD(by_kind[HS_GRAPHS]);
     if (LOAD(peer->memory_path) != HS_MEMORY_KERNEL)
         units += LOAD(by_kind[HS_UNANNOUNCED]);
-    return units << UNIT_SHIFT;
+    return LOAD(cache->mirrors[slot].memory[entry].parked) ? 0 : units << UNIT_SHIFT;
 }
 
 bool room_is_awaited(const struct slice *slice, int entry, uint32_t call)
@@ -47,7 +48,8 @@ bool room_is_awaited(const struct slice *slice, int entry, uint32_t call)
     for (int i = 0; i < slots_used(&slice->cache->ours); i++) {
         const struct slot *peer = &slice->cache->slots[i];
         if (i != slice->slot && (int32_t)(call - LOAD(peer->trimmed)) > 0 &&
-            idle_at_most(peer, entry) && !is_stopped(peer, &slice->cache->slots[slice->slot]))
+            idle_at_most(slice->cache, i, entry) &&
+            !is_stopped(peer, &slice->cache->slots[slice->slot]))
             return true;
     }
     return false;
@@ -57,6 +59,6 @@ uint64_t room_at_most(const struct slice *slice, int entry)
 {
     uint64_t idle = 0;
     for (int i = 0; i < slots_used(&slice->cache->ours); i++)
-        idle += i == slice->slot ? 0 : idle_at_most(&slice->cache->slots[i], entry);
+        idle += i == slice->slot ? 0 : idle_at_most(slice->cache, i, entry);
     return idle;
 }

@@ -115,6 +115,11 @@ static inline uint64_t term_value(const struct term *term)
 #define LEASE_SHIFT 28
 #define LEASE_TICK (10 * MS)
 
+static inline uint64_t lease_of(uint32_t value, uint64_t ns)
+{
+    return value ? (hs_now() + ns) / LEASE_TICK << LEASE_SHIFT | value : 0;
+}
+
 static inline uint32_t lease_value(uint64_t lease, uint64_t now)
 {
     uint64_t left = (lease >> LEASE_SHIFT) - now / LEASE_TICK;
@@ -130,6 +135,8 @@ void ledger_force(struct slice *slice, int card, enum hs_kind kind, uint64_t byt
 void ledger_refund(struct slice *slice, int card, enum hs_kind kind, uint64_t bytes);
 void ledger_relabel(struct slice *slice, int card, enum hs_kind from, enum hs_kind to,
                     uint64_t bytes);
+/* So much of the charge is in host memory. It counts against the limit, but not for monitors. */
+void ledger_park(struct slice *slice, int card, uint64_t bytes);
 /* Cancel a dead process's charge, if its `held` word is still the one read before it was found
  * dead. Any thread may call this and ledger_held. */
 void ledger_cancel(struct cache *cache, int card, int slot, uint64_t held);

@@ -53,7 +53,8 @@ static bool read_common(int fd, const struct format *format, struct hs_snapshot 
 static int read_mirror(int fd, const struct format *format, int index,
                        struct hs_process_view *process)
 {
-    char slot[sizeof(struct hami_slot)];
+    struct hami_slot mirror; /* the other formats' slots are no larger */
+    char *slot = (char *)&mirror;
     int32_t status;
     if (!hs_read_at(fd, slot, format->slot_size, format->slots + index * format->slot_size))
         return -1;
@@ -61,15 +62,18 @@ static int read_mirror(int fd, const struct format *format, int index,
     memcpy(&process->pid, slot, sizeof(int32_t));
     memcpy(&process->host_pid, slot + sizeof(int32_t), sizeof(int32_t));
     memcpy(&status, slot + format->status, sizeof status);
+    bool ours = format->name == HS_FORMAT_HAMIPY;
+    process->stage = ours ? min64(mirror.stage % HS_ROUND, HS_LOST) : HS_NOT_OPTED_IN;
     for (size_t card = 0; card < HS_CARDS; card++) {
         struct hami_memory memory;
         struct hami_utilization utilization;
         struct hs_use_view *use = &process->on[card];
         memcpy(&memory, slot + format->memory + card * format->memory_size,
-               offsetof(struct hami_memory, spare));
+               offsetof(struct hami_memory, parked));
         memcpy(&utilization, slot + format->utilization + card * format->utilization_size,
                offsetof(struct hami_utilization, spare));
         use->total = memory.total;
+        use->parked = ours ? mirror.memory[card].parked : 0;
         use->by_kind[HS_CONTEXT] = memory.context;
         use->by_kind[HS_ALLOCATIONS] = memory.data;
         use->by_kind[HS_UNANNOUNCED] = memory.module;
@@ -98,6 +102,7 @@ static void view_card(const struct extension_head *ours, int entry, uint64_t now
     card->cores = as_cap(term_value(&state->cores));
     card->cores_ceiling = as_cap(state->cores.ceiling);
     card->cores_lent = (uint32_t)min64(lease_value(state->cores_lease, now), 100);
+    card->room_awaited = lease_value(state->room_lease, now) * MIB;
     card->busy_ns = state->busy_ns;
     card->throttled_ns = state->throttled_ns;
     card->active_at = state->active_at;
@@ -134,6 +139,7 @@ static bool read_notes(int fd, struct hs_snapshot *snapshot)
     if (!hs_read_at(fd, &notes, sizeof notes, offsetof(struct cache, notes)))
         return false;
     hs_copy_text(snapshot->library, notes.library, HS_NAME);
+    hs_copy_text(snapshot->park_refusal, notes.park_refusal, HS_REASON);
     if (make_safe(&notes.waived))
         snapshot->waived = notes.waived;
     for (int i = 0; !snapshot->library[0] && i < HS_CARDS; i++)
@@ -157,6 +163,8 @@ static bool read_extension(int fd, struct hs_snapshot *snapshot, bool in_full, i
     for (int i = 0; i < cards; i++)
         view_card(&ours, i, now, &snapshot->cards[i]);
     snapshot->orders = ours.orders;
+    snapshot->parking = ours.parking;
+    snapshot->park_order = ours.park_order;
     for (int limit = 0; limit < HS_LIMITS; limit++) {
         snapshot->modes[limit] = mode_of(&ours, (enum hs_limit)limit);
         snapshot->chosen[limit] = ours.chosen[limit] ? snapshot->modes[limit] : HS_MODE_UNSET;
@@ -195,12 +203,14 @@ static int read_member(int fd, const struct format *format, int index,
     hs_copy_text(process->name, slot.name, HS_NAME);
     for (int card = 0; card < HS_CARDS; card++) {
         struct hs_use_view *use = &process->on[card];
-        use->total = held_bytes(&slot.on[card]);
+        use->parked = min64(use->parked, held_bytes(&slot.on[card]));
+        use->total = held_bytes(&slot.on[card]) - use->parked;
         use->busy_ns = slot.on[card].busy_ns;
         use->utilization *= has_worked_lately(&slot.on[card], now);
         use->estimated = slot.on[card].estimated != 0;
         for (int kind = 0; kind < HS_KINDS; kind++)
-            use->by_kind[kind] = (uint64_t)slot.on[card].by_kind[kind] << UNIT_SHIFT;
+            use->by_kind[kind] =
+                use->parked ? 0 : (uint64_t)slot.on[card].by_kind[kind] << UNIT_SHIFT;
     }
     return 1;
 }
@@ -209,6 +219,7 @@ static void add_use(struct hs_card_view *card, const struct hs_use_view *use)
 {
     const uint64_t most = UINT64_MAX / HS_SLOTS;
     card->used += min64(use->total, most);
+    card->parked += use->parked;
     for (int kind = 0; kind < HS_KINDS; kind++)
         card->by_kind[kind] += min64(use->by_kind[kind], most);
     card->utilization = (uint32_t)min64(card->utilization + use->utilization, 100);

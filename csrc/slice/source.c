@@ -25,6 +25,7 @@ static const char *const names[VARIABLES] = {
     [VAR_DEPTH] = "HAMIPY_DEPTH",
     [VAR_MEMORY_PATH] = "HAMIPY_MEMORY_PATH",
     [VAR_GRAPHICS] = "HAMIPY_GRAPHICS_MEMORY",
+    [VAR_PARK] = "HAMIPY_PARK",
 };
 
 void variable_name(int variable, char *name, size_t size)

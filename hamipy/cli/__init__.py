@@ -25,6 +25,8 @@ COMMANDS = {
     "doctor": "Find the usual mistakes in a slice's set-up.",
     "docker-args": "Print the options that put a container in a slice.",
     "set": "Resize a running slice, or change its mode.",
+    "park": "Move an idle slice's GPU memory to the host (experimental).",
+    "resume": "Wake a parked slice.",
     "coordinator": "Export a node's metrics, settle priority, and lend idle GPU time.",
     "install": "Put the library where the device plugins mount HAMi-core from.",
     "apply": "Create queues, jobs and pods from Volcano's manifests.",

@@ -14,6 +14,7 @@ from hamipy.coordinator.events import Announcer
 from hamipy.coordinator.follower import Follower
 from hamipy.coordinator.grace import Grace
 from hamipy.coordinator.orders import Issuer, default_orders
+from hamipy.coordinator.parker import Parker
 from hamipy.coordinator.server import parse_address
 from hamipy.errors import HamipyError
 from hamipy.slice.model import Orders
@@ -33,6 +34,9 @@ log = logging.getLogger(__name__)
 @click.option("--mode", metavar="MODE", help="enforce, audit, off, or memory=MODE,cores=MODE.")
 @click.option("--pod-modes", is_flag=True, help="Let a pod's own labels choose its mode.")
 @click.option("--prune", type=duration, help="Delete folders of pods gone and idle for, say, 7d.")
+@click.option(
+    "--park-idle", type=duration, help="Park opted-in slices that are idle for, say, 10m."
+)
 @click.option("--no-events", is_flag=True, help="Put no Event on a pod that is refused memory.")
 @_node.kubeconfig
 @_node.node_name
@@ -46,6 +50,7 @@ def command(
     mode: str | None,
     pod_modes: bool,
     prune: float | None,
+    park_idle: float | None,
     no_events: bool,
     kubeconfig: Path | None,
     node_name: str | None,
@@ -53,6 +58,8 @@ def command(
     """Export the metrics of this machine's slices, give each its mode, and settle priority."""
     if observe and lend:
         raise HamipyError("--observe leaves the core limits to HAMi's monitor, so it cannot --lend")
+    if park_idle is not None and park_idle < 1:
+        raise HamipyError("--park-idle must be at least 1s; leave it out to park nothing")
     address = parse_address(listen)
     modes = {} if mode is None else parse_modes(mode)
     allowance = None if grace is None else Grace.parse(grace)
@@ -68,7 +75,7 @@ def command(
     cluster = _connect(kubeconfig, node)
     if not cluster and (pod_modes or prune is not None):
         log.warning("--pod-modes and --prune do nothing without a cluster: give --kubeconfig")
-    writes = not observe or orders_asked or prune is not None
+    writes = not observe or orders_asked or prune is not None or park_idle is not None
     issuer = Issuer(
         places, modes, allowance or Grace(), pod_modes=pod_modes, shared=shared_folder()
     )
@@ -81,6 +88,7 @@ def command(
         issuer=issuer if (orders_asked or not observe) and not is_tenant else None,
         announcer=Announcer(cluster) if cluster and not no_events else None,
         cleaner=Cleaner(prune) if writes else None,
+        parker=None if park_idle is None else Parker(park_idle, shared_folder()),
         node=node,
         legacy=legacy_metrics,
     ).serve(address)

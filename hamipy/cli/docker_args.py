@@ -15,10 +15,17 @@ from hamipy.slice.launch import Slice
 @options.cores
 @options.devices
 @click.option("--cache", type=options.FILE, help="Keep the slice in this file on the host.")
+@options.parkable
 @options.sim
 @options.as_json
 def command(
-    memory: int, cores: int, devices: tuple[str, ...], cache: Path | None, sim: bool, as_json: bool
+    memory: int,
+    cores: int,
+    devices: tuple[str, ...],
+    cache: Path | None,
+    parkable: bool,
+    sim: bool,
+    as_json: bool,
 ) -> None:
     """Print the mounts and variables that put a Docker or Podman container in a slice.
 
@@ -29,7 +36,8 @@ def command(
     Each container has a slice of its own, unless they share a --cache.
     """
     options.warn_if_tiny(memory)
-    with Slice(memory, cores, devices, cache, environment=options.environment_for(sim)) as made:
+    environment = options.environment_for(sim)
+    with Slice(memory, cores, devices, cache, environment=environment, parkable=parkable) as made:
         words = container.arguments(made.env, paths.library(), made.cache if cache else None)
     if as_json:
         click.echo(json.dumps(words))

@@ -73,6 +73,7 @@ devices = click.option(
     callback=split_lists,
     help="A card's index, as nvidia-smi gives it, or its UUID. Default: every card.",
 )
+parkable = click.option("--parkable", is_flag=True, help="Opt in to parking (experimental).")
 sim = click.option("--sim", is_flag=True, help="Use the simulated driver.")
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 read_cache = click.option("--cache", type=FILE, help="Another slice's cache file, in any layout.")

@@ -19,6 +19,7 @@ from hamipy.views.text import size
 @options.devices
 @click.option("--cache", type=options.FILE, help="Keep the slice in this file, or join its slice.")
 @click.option("--mode", metavar="MODE", help="enforce, audit, off, or memory=MODE,cores=MODE.")
+@options.parkable
 @options.sim
 @click.option("--report", is_flag=True, help="End with what was used, and what would be enough.")
 @click.option("--queue", metavar="NAME", help="Wait for room in this queue; `default` exists.")
@@ -31,6 +32,7 @@ def command(
     devices: tuple[str, ...],
     cache: Path | None,
     mode: str | None,
+    parkable: bool,
     sim: bool,
     report: bool,
     queue: str | None,
@@ -46,9 +48,10 @@ def command(
     if queue is not None:
         if devices or cache:
             raise click.UsageError("a queue chooses the card and the cache file itself")
-        if mode is not None:
+        if mode is not None or parkable:
+            option = "--parkable" if parkable else "--mode"
             raise click.UsageError(
-                "a queue holds a job to the room that it gave, so it has no --mode"
+                f"a queue holds a job to the room that it gave, so it has no {option}"
             )
         from hamipy.queues.foreground import run_queued
 
@@ -59,7 +62,14 @@ def command(
     environment = options.environment_for(sim)
     labels = {"command": shlex.join(words)[:200]}
     with Slice(
-        memory, cores, devices, cache, environment=environment, labels=labels, mode=mode
+        memory,
+        cores,
+        devices,
+        cache,
+        environment=environment,
+        labels=labels,
+        mode=mode,
+        parkable=parkable,
     ) as made:
         _warn(made, memory, devices)
         status = foreground.run(made, words)

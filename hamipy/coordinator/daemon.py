@@ -21,6 +21,7 @@ from hamipy.coordinator.cleanup import Cleaner
 from hamipy.coordinator.events import Announcer
 from hamipy.coordinator.follower import Follower
 from hamipy.coordinator.orders import Issuer
+from hamipy.coordinator.parker import Parker
 from hamipy.coordinator.server import Server
 from hamipy.coordinator.watch import Watched, Watcher
 from hamipy.slice import CacheError
@@ -50,11 +51,13 @@ class Coordinator:
         issuer: Issuer | None = None,
         announcer: Announcer | None = None,
         cleaner: Cleaner | None = None,
+        parker: Parker | None = None,
         node: str = "",
         legacy: bool = False,
     ) -> None:
         self._controller, self._follower, self._issuer = controller, follower, issuer
         self._announcer, self._cleaner, self._node, self._legacy = announcer, cleaner, node, legacy
+        self._parker = parker
         self._watcher = Watcher(roots, controller.release if controller else None)
         self._files = threading.Lock()
         self._scrape = threading.Lock()
@@ -75,6 +78,8 @@ class Coordinator:
                 files = [(one.file, pulse) for one, pulse in pulses if one.file]
                 for file, error in self._controller.steer(files, now):
                     self._watcher.blame(file, error, now)
+                if self._parker:
+                    self._parker.look(dict(files), lambda: nvml.split_instances(self._cards()), now)
             if self._follower:
                 self._serve_pods(self._follower, pulses, now)
         self._ticked_at = time.monotonic()
@@ -142,6 +147,8 @@ class Coordinator:
             self._watcher.close()
             if self._issuer:
                 self._issuer.close()
+            if self._parker:
+                self._parker.close()
 
     def serve(self, address: tuple[str, int]) -> None:
         """Run until a signal asks it to stop."""

@@ -203,6 +203,21 @@ _FOR_OUR_FORMAT = (
         "Live processes that began in the mode off, and so stay in it; absent if none.",
         lambda row: row.snapshot.started_off or None,
     ),
+    _Series(
+        "hamipy_parked_bytes",
+        "GPU memory that is parked in host memory; absent until the slice has been parked.",
+        lambda row: row.card.parked if row.card.parked or row.snapshot.parking.wakes else None,
+    ),
+    _Series(
+        "hamipy_wakes_total",
+        "Times that a parked process has woken; absent if none has.",
+        lambda row: row.snapshot.parking.wakes or None,
+    ),
+    _Series(
+        "hamipy_last_wake_seconds",
+        "How long the latest wake-up took, with any wait for room; absent if there was none.",
+        lambda row: row.snapshot.parking.wake_seconds or None,
+    ),
 )
 
 
@@ -314,7 +329,7 @@ def _is_forgotten(found: Found, state: NodeState) -> bool:
     snapshot = found.snapshot
     if not state.api_is_up or found.place.kind == "run":
         return False
-    is_alive = snapshot.format == "hamipy" and any(card.used for card in snapshot.cards)
+    is_alive = snapshot.format == "hamipy" and any(c.used or c.parked for c in snapshot.cards)
     last = max([snapshot.last_kernel_time, *(card.refused_at for card in snapshot.cards)])
     return not is_alive and state.now - last > FORGET
 

@@ -11,6 +11,7 @@ from hamipy.slice.config import (
     prepare_cache,
 )
 from hamipy.slice.model import Card, Failure, Holder, Kinds, Modes, Process, Snapshot, Use
+from hamipy.slice.parking import ParkError, park, resume
 
 __all__ = [
     "CacheError",
@@ -21,14 +22,17 @@ __all__ = [
     "Kinds",
     "LimitError",
     "Modes",
+    "ParkError",
     "Process",
     "SliceConfig",
     "Snapshot",
     "Use",
     "load_config",
     "nest_environment",
+    "park",
     "parse_cores",
     "parse_size",
     "prepare_cache",
     "read_cache",
+    "resume",
 ]

@@ -19,6 +19,7 @@ from hamipy.slice.model import (
     MEMORY_PATHS,
     MODES,
     POLICIES,
+    STAGES,
     Card,
     CardPulse,
     Failure,
@@ -27,6 +28,7 @@ from hamipy.slice.model import (
     Mode,
     Modes,
     Orders,
+    Parking,
     Process,
     Pulse,
     Snapshot,
@@ -88,6 +90,14 @@ class CacheFile:
         fields = [MODES.index(mode, 1) for mode in orders.modes], orders.grace_mib, orders.grace_ppm
         self._call(lib.hs_give_orders, ffi.new("struct hs_orders *", fields))
 
+    def order_parking(self, order: int) -> None:
+        """For `hamipy.slice.park` and `resume`, which say what came of it."""
+        self._call(lib.hs_order_parking, order)
+
+    def offer_help(self, seconds: float) -> None:
+        """Tell the processes that wait for room on a full card for how much longer to wait."""
+        self._call(lib.hs_offer_help, round(seconds * 1000))
+
     def trim(self) -> bool:
         """Give back the disk space of a slice that has ended for good. Its figures stay."""
         return bool(lib.hs_trim(self.fd))
@@ -146,15 +156,20 @@ def read_cache(path: str | Path) -> Snapshot:
         return file.read()
 
 
+def _use(card: int, raw: Any) -> Use:
+    time = raw.utilization, raw.busy_ns / 1e9
+    return Use(card, raw.total, Kinds(*raw.by_kind), raw.estimated, *time, raw.parked)
+
+
 def _process(raw: Any, card_count: int) -> Process:
     uses = tuple(
-        Use(card, use.total, Kinds(*use.by_kind), use.estimated, use.utilization, use.busy_ns / 1e9)
+        _use(card, use)
         for card, use in enumerate(raw.on[0:card_count])
-        if use.total or use.utilization
+        if use.total or use.utilization or use.parked
     )
     name, policy, path = text(raw.name), POLICIES[raw.policy], MEMORY_PATHS[raw.memory_path]
-    ids = raw.pid, raw.host_pid, raw.pid_namespace
-    return Process(*ids, name, policy, raw.meter_failed, uses, path, raw.started_off)
+    ids, stage = (raw.pid, raw.host_pid, raw.pid_namespace), STAGES[raw.stage]
+    return Process(*ids, name, policy, raw.meter_failed, uses, path, raw.started_off, stage)
 
 
 def _card(index: int, raw: Any) -> Card:
@@ -187,6 +202,8 @@ def _card(index: int, raw: Any) -> Card:
         audit_delay_seconds=raw.waived_ns / 1e9,
         active_seconds=raw.active_ns / 1e9,
         free_queries=raw.free_queries,
+        parked=raw.parked,
+        room_awaited=raw.room_awaited,
     )
 
 
@@ -210,11 +227,12 @@ def _failure(raw: Any) -> Failure:
 
 def _pulse(raw: Any) -> Pulse:
     """The coordinator's hottest code, so it touches each field once."""
-    cards, refusals, waived = [], 0, 0
+    cards, refusals, waived, awaited = [], 0, 0, 0
     for index in range(raw.card_count):
         card = raw.cards[index]
         refusals += card.refusals
         waived += card.waived
+        awaited |= card.room_awaited
         if (uuid := text(card.uuid)) and not card.denied:
             times = card.busy_ns / 1e9, card.active_at / 1e9, card.throttled_at / 1e9
             cards.append(CardPulse(index, uuid, card.limit, card.cores, *times, card.busy_page))
@@ -230,6 +248,8 @@ def _pulse(raw: Any) -> Pulse:
         MODES[raw.modes[1]],
         refusals,
         waived,
+        raw.parking.called_at / 1e9,
+        awaited > 0,
     )
 
 
@@ -270,4 +290,7 @@ def _snapshot(raw: Any, details: bool) -> Snapshot:
         started_off=sum(one.started_off for one in living),
         yields=bool(raw.feedback & lib.HS_FEEDBACK_YIELD) and modes.cores != "off",
         waived=_failure(raw.waived) if details and raw.waived.number else None,
+        parking=Parking(
+            raw.parking.wakes, raw.parking.wake_ns / 1e9, raw.park_order, text(raw.park_refusal)
+        ),
     )

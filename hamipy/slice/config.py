@@ -62,6 +62,7 @@ class SliceConfig:
     refuse_graphics: bool = False
     orders: Orders | None = None
     """The modes and the grace that the node has set for it, if any."""
+    parkable: bool = False
 
     def _position(self, uuid: str) -> int | None:
         listed = [device[4:].lower() for device in self.devices]
@@ -126,6 +127,7 @@ def _config(level: Any) -> SliceConfig:
         memory_path=MEMORY_PATHS[level.memory_path],
         refuse_graphics=level.refuse_graphics,
         orders=orders_of(level.orders) if level.orders.modes[0] else None,
+        parkable=level.parks,
     )
 
 

@@ -22,7 +22,7 @@ _BUSY = "/tmp/vgpulock"
 _LIMITS = r"CUDA_DEVICE_(MEMORY_LIMIT|SM_LIMIT|MEMORY_SHARED_CACHE)(_\d+)?|HAMIPY_DEVICES"
 _PASSED = re.compile(
     rf"{_LIMITS}|GPU_CORE_UTILIZATION_POLICY|CUDA_TASK_PRIORITY|LIBCUDA_LOG_LEVEL|HAMIPY_SIM_\w+"
-    "|HAMIPY_MEMORY_PATH|HAMIPY_GRAPHICS_MEMORY"
+    "|HAMIPY_MEMORY_PATH|HAMIPY_GRAPHICS_MEMORY|HAMIPY_PARK"
 )
 _OVERRIDE = re.compile(rf"(^|\0)(-e[\0=]?|--env[\0=])(?P<name>{_LIMITS})\b")
 _ENGINES = {"docker", "podman", "nerdctl", "docker-compose", "podman-compose"}

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 from hamipy import paths
 from hamipy.errors import HamipyError
 from hamipy.nvml import CardInfo, NvmlError, find_card, list_cards, split_instances
-from hamipy.slice import container
+from hamipy.slice import container, parking
 from hamipy.slice.cache import CacheFile, read_cache
 from hamipy.slice.config import (
     MAX_CARDS,
@@ -58,7 +58,8 @@ class Slice:
     sequence gives one value for each of `devices`. `devices` are NVML indices or UUIDs: none named
     means every card, and `["none"]` no card. A `cache` of your own is kept afterwards. `library` is
     the enforcer to preload. `environment` (default: ours) is what `env` starts from. `mode` is as
-    `hamipy run --mode` takes it, and leaves the enclosing slices in theirs.
+    `hamipy run --mode` takes it, and leaves the enclosing slices in theirs. A `parkable` one opts
+    in to parking.
     """
 
     def __init__(
@@ -71,6 +72,7 @@ class Slice:
         environment: Mapping[str, str] | None = None,
         labels: Mapping[str, str] | None = None,
         mode: str | None = None,
+        parkable: bool = False,
     ) -> None:
         base = os.environ if environment is None else environment
         modes = {} if mode is None else parse_modes(mode)
@@ -91,6 +93,8 @@ class Slice:
         self.env = nest_environment(base) | limit_variables(sizes, caps, named=bool(devices))
         """The whole environment of a process in the slice."""
         self.env[POLICY] = _policy(base, outer)
+        if parkable:
+            self.env["HAMIPY_PARK"] = "on"
         if devices:
             self.env["CUDA_VISIBLE_DEVICES"] = ",".join(uuids)
             self.env["HAMIPY_DEVICES"] = ",".join(uuids) or "none"
@@ -148,6 +152,14 @@ class Slice:
         """What the slice has used since its cache file was made."""
         seconds = time.time() - self.info.started
         return measure(self.read(), split_instances(self.cards), seconds, self._simulated)
+
+    def park(self, *, timeout: float = parking.TIMEOUT) -> Snapshot:
+        """Move its GPU memory to the host until it next calls CUDA. Raises ParkError."""
+        return parking.park(self.cache, timeout=timeout)
+
+    def resume(self, *, timeout: float = parking.TIMEOUT) -> Snapshot:
+        """Wake it now, or as soon as the card has room. Raises ParkError."""
+        return parking.resume(self.cache, timeout=timeout)
 
     def keep_failures(self) -> None:
         """If an allocation has failed, keep the file for `hamipy why`, in place of the last."""

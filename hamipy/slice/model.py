@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, get_args
 
 Policy = Literal["default", "force", "disable"]
 Cause = Literal["slice", "card", "denied"]
 MemoryPath = Literal["kernel", "api"]
 Mode = Literal["enforce", "audit", "off"]
+Stage = Literal["awake", "preparing", "ready", "leaving", "parked", "waiting", "returning", "lost"]
 Format = Literal["hamipy", "hami-1.2", "hami-1.1", "hami-1.1-shifted", "hami-0"]
 
 # In the order of the enums of csrc/slice/api.h.
@@ -16,6 +17,7 @@ POLICIES: tuple[Policy, ...] = ("default", "force", "disable")
 CAUSES: tuple[Cause, ...] = ("slice", "card", "denied")
 FORMATS: tuple[Format, ...] = ("hamipy", "hami-1.2", "hami-1.1", "hami-1.1-shifted", "hami-0")
 MEMORY_PATHS: tuple[MemoryPath | None, ...] = (None, "kernel", "api")
+STAGES: tuple[Stage | None, ...] = (None, *get_args(Stage))
 MODES: tuple[Mode, ...] = ("enforce", "enforce", "audit", "off")  # the first is "not set"
 
 
@@ -42,6 +44,16 @@ class Orders(NamedTuple):
         return Modes(self.memory, self.cores)
 
 
+class Parking(NamedTuple):
+    wakes: int = 0
+    """How often a process of the slice has woken."""
+    wake_seconds: float = 0
+    """How long the latest took, with any wait for room."""
+    order: int = 0
+    refusal: str = ""
+    """Why the latest order to park was refused."""
+
+
 class Kinds(NamedTuple):
     """Memory by what took it."""
 
@@ -64,6 +76,8 @@ class Use:
     """NVML could not measure this process, so its context is charged by an estimate."""
     utilization: int
     busy_seconds: float
+    parked: int = 0
+    """In host memory, and no part of `total`."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -84,6 +98,8 @@ class Process:
     """Where its memory is charged. None before it has chosen, and for an older library."""
     started_off: bool = False
     """It began in the mode `off`, so it is not counted, and no later mode reaches it."""
+    stage: Stage | None = None
+    """Of parking. None unless it has opted in."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -131,6 +147,10 @@ class Card:
     """The time in which it has had work, without pauses of over a second."""
     free_queries: int = 0
     """Those of `queries` that asked for the free memory. CUDA's runtime always asks the total."""
+    parked: int = 0
+    """In host memory. It is no part of `used`, but counts against the limit."""
+    room_awaited: int = 0
+    """The free memory that a process waits for, since the card is full."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -191,6 +211,7 @@ class Snapshot:
     """Its launches wait while a slice of higher priority has work on the card."""
     waived: Failure | None = None
     """Of the requests that only `audit` let pass, the one at the highest use."""
+    parking: Parking = Parking()  # noqa: RUF009 - a tuple
 
 
 class CardPulse(NamedTuple):
@@ -221,3 +242,6 @@ class Pulse(NamedTuple):
     cores_mode: Mode = "enforce"
     refusals: int = 0
     waived: int = 0
+    called_at: float = 0
+    """The latest CUDA call of a process that has opted in to parking, on `time.monotonic()`."""
+    awaits_room: bool = False

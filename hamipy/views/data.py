@@ -35,6 +35,11 @@ def _use(card: CardView) -> dict[str, Any]:
         "requested": dict(zip(("memory", "cores"), card.requested or (None, None), strict=True)),
         "idle_seconds": card.idle_seconds,
         "audit": {"refusals": card.audit_refusals, "delay_seconds": card.audit_delay_seconds},
+        "parking": {
+            "parked": card.parked,
+            "wakes": card.parking.wakes,
+            "wake_seconds": card.parking.wake_seconds or None,
+        },
         "cores": {
             "limit": card.cores,
             "lent": card.cores_lent,

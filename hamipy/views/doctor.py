@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from hamipy import paths
+from hamipy._native import lib
 from hamipy.install.faults import file_fault, library_fault, preload_entries
 from hamipy.install.files import version_in
 from hamipy.nvml import CardInfo, NvmlError, list_cards, loaded_enforcer, split_instances
@@ -35,11 +36,21 @@ from hamipy.views.text import MIB, SMALLEST_CONTEXT, count, size, wrap
 
 _SYSTEM_PRELOAD = Path("/etc/ld.so.preload")
 _LARGE_CONTEXT = 640 * MIB
+_FIRST_TO_PARK = 12080
+"""The CUDA version of driver 570."""
 _CACHE_SIZE = 64 << 10
 _CACHE = "CUDA_DEVICE_MEMORY_SHARED_CACHE"
 _MEMORY = "CUDA_DEVICE_MEMORY_LIMIT"
 _PATH = "HAMIPY_MEMORY_PATH"
-_VARIABLES = (_MEMORY, "CUDA_DEVICE_SM_LIMIT", _CACHE, POLICY, _PATH, "HAMIPY_GRAPHICS_MEMORY")
+_VARIABLES = (
+    _MEMORY,
+    "CUDA_DEVICE_SM_LIMIT",
+    _CACHE,
+    POLICY,
+    _PATH,
+    "HAMIPY_GRAPHICS_MEMORY",
+    "HAMIPY_PARK",
+)
 _CONTROL_DEVICE = "/dev/nvidiactl"
 _FALLBACK = (
     "the fallback (api), which charges by estimate at CUDA calls, so memory that no call "
@@ -250,6 +261,26 @@ def _memory_path(config: SliceConfig, views: Sequence[CardView], simulated: bool
     return Finding("ok", "memory", text + ("." if tested else ", if the self-test passes."))
 
 
+def judge_parking(info: CardInfo, parkable: bool, needed: int = 0) -> Finding:
+    """`needed` is the host memory that a slice around this very process could need."""
+    lack = ""
+    if (info.cuda_version or 0) < _FIRST_TO_PARK:
+        lack, mend = "this driver lacks the checkpoint calls", "Upgrade it to 570 or later."
+    elif info.free is None:
+        lack, mend = "NVML does not tell this card's free memory", "Use another card."
+    if lack:
+        text = f"Parking does not work here: {lack}."
+        return (
+            Finding("warn", "parking", text, mend) if parkable else Finding("ok", "parking", text)
+        )
+    if not parkable:
+        return Finding("ok", "parking", "Parking works here for a slice with HAMIPY_PARK=on.")
+    if needed > (room := lib.hs_host_room(b"")):
+        text = f"Parking all {size(needed)} would be refused: {size(room)} of host memory are left."
+        return Finding("warn", "parking", text, "Add the GPU memory to the pod's memory limit.")
+    return Finding("ok", "parking", "Parking works here, and this slice has opted in.")
+
+
 def _policy(
     environment: Mapping[str, str], config: SliceConfig, cards: Sequence[CardView]
 ) -> Iterator[Finding]:
@@ -330,6 +361,8 @@ def examine(environment: Mapping[str, str]) -> Iterator[Finding]:
     yield from _cards(environment, configs, cards)
     if cards and _enforced_by_us():
         yield _memory_path(configs[0], views, cards[0].simulated)
+        needed = sum((card.total or 0) - card.parked for card in views)
+        yield judge_parking(split_instances(cards)[0], configs[0].parkable, needed)
     yield from map(_cache, configs)
     yield from _policy(environment, configs[0], views)
 

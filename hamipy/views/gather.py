@@ -15,7 +15,7 @@ from hamipy.slice import CacheError, Card, Modes, SliceConfig, Snapshot, load_co
 from hamipy.slice.config import MAX_CARDS
 from hamipy.slice.model import MemoryPath, Orders, Policy
 from hamipy.views.model import CardView, ProcessView, SliceView, Throttle
-from hamipy.views.terms import mode_note, moves, started_off_note
+from hamipy.views.terms import mode_note, moves, parking_note, started_off_note
 from hamipy.views.text import printable, size
 
 _RECENT_SECONDS = 1.5
@@ -82,10 +82,11 @@ def _process(
     used: int | None,
     busy: int | None,
     path: MemoryPath | None = None,
+    parked: int = 0,
 ) -> ProcessView:
     words = _command_line(pid) if near else []
     name = words[0] if words else name or "N/A"
-    return ProcessView(pid, name, " ".join(words) or name, used, busy, path)
+    return ProcessView(pid, name, " ".join(words) or name, used, busy, path, parked)
 
 
 def _processes(snapshot: Snapshot, card: Card, *, own: bool) -> tuple[ProcessView, ...]:
@@ -99,6 +100,7 @@ def _processes(snapshot: Snapshot, card: Card, *, own: bool) -> tuple[ProcessVie
             use.total,
             use.utilization,
             one.memory_path,
+            use.parked,
         )
         for one in snapshot.processes
         for use in one.uses
@@ -108,6 +110,8 @@ def _processes(snapshot: Snapshot, card: Card, *, own: bool) -> tuple[ProcessVie
 
 def _throttle(snapshot: Snapshot, card: Card, policy: Policy) -> tuple[Throttle, str]:
     cap = f"{card.cores}%" + (f", lent up to {card.cores_lent}%" if card.cores_lent else "")
+    if card.parked and not card.used:
+        return "parked", "it wakes at its next CUDA call"
     if snapshot.blocked:
         return "paused", "launches wait for a slice of higher priority"
     if not card.cores:
@@ -150,6 +154,9 @@ def view_card(
         view.requested = card.limit_stated, card.cores_stated
         view.audit_refusals = card.audit_refusals
         view.audit_delay_seconds = card.audit_delay_seconds
+        view.parked, view.parking = card.parked, snapshot.parking
+        view.parking_note = parking_note(snapshot, card)
+        view.free = max(view.free - card.parked, 0) if view.free and card.limit else view.free
         view.peak, view.refusals = card.peak, card.refusals
         view.gpu_seconds, view.throttled_seconds = card.busy_seconds, card.throttled_seconds
         view.failures = tuple(one for one in snapshot.failures if one.card == card.index)

@@ -7,9 +7,11 @@ from pathlib import Path
 from typing import Literal
 
 from hamipy.nvml import CardInfo
-from hamipy.slice.model import Failure, Format, Kinds, MemoryPath, Modes
+from hamipy.slice.model import Failure, Format, Kinds, MemoryPath, Modes, Parking
 
-Throttle = Literal["no cap", "under cap", "throttled", "paused", "cap off", "cap lifted", "unknown"]
+Throttle = Literal[
+    "no cap", "under cap", "throttled", "paused", "cap off", "cap lifted", "unknown", "parked"
+]
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,6 +23,7 @@ class ProcessView:
     used: int | None
     utilization: int | None
     memory_path: MemoryPath | None = None
+    parked: int = 0
 
 
 @dataclass(slots=True)
@@ -59,6 +62,9 @@ class CardView:
     """Since it last had work on the card; None if it never has."""
     audit_refusals: int = 0
     audit_delay_seconds: float = 0
+    parked: int = 0
+    parking: Parking = Parking()  # noqa: RUF009 - a tuple
+    parking_note: str = ""
 
 
 @dataclass(slots=True)

@@ -84,7 +84,9 @@ def _slices(lookup: Lookup, infos: Sequence[CardInfo], notes: list[str]) -> Iter
             run.outer is not None and run.outer.resolve() in snapshots.keys() | runs.keys()
         )
         view.simulated |= bool(run.simulator)
-        view.cards = [card for card in view.cards if card.info.uuid in run.cards or card.used]
+        view.cards = [
+            card for card in view.cards if card.info.uuid in run.cards or card.used or card.parked
+        ]
         yield view
 
 

@@ -17,7 +17,7 @@ from hamipy.install.files import PRELOAD_NAME
 from hamipy.slice import Modes, Snapshot
 from hamipy.slice.model import Orders
 from hamipy.slice.shared import shared_folder
-from hamipy.views.doctor import Finding, judge_memory, judge_modes
+from hamipy.views.doctor import Finding, judge_memory, judge_modes, judge_parking
 from hamipy.views.gather import cards_or_none, count_in_use, enforcer_of, view_snapshot
 from hamipy.views.text import count
 
@@ -104,7 +104,9 @@ def examine_node(lookup: Lookup, environment: Mapping[str, str]) -> Iterator[Fin
             card.used and not card.limit and not card.limit_stated for card in one.snapshot.cards
         ):
             yield Finding("warn", "limits", f"{name} has no memory limit.", "Request GPU memory.")
-    yield from map(_bare, fileless(owners, found.slices, cards_or_none(environment)))
+    cards = cards_or_none(environment)
+    yield from map(_bare, fileless(owners, found.slices, cards))
+    yield from (judge_parking(card, parkable=False) for card in cards[:1])
 
 
 def examine_pod(
@@ -129,5 +131,7 @@ def examine_pod(
     yield Finding("ok", "preload", f"{title} is under {enforcer_of(snapshot)}.")
     yield from map(judge_memory, view_snapshot(cache, snapshot, cards).cards)
     yield from _slice(title, snapshot)
+    if cards and snapshot.format == "hamipy":
+        yield judge_parking(cards[0], any(one.stage for one in snapshot.processes))
     if place.kind != "run":
         yield from _installation(lookup)

@@ -9,9 +9,10 @@ from typing import Literal, NamedTuple
 
 from hamipy.slice import Card, Snapshot
 from hamipy.views.gather import cards_or_none
+from hamipy.views.terms import parking_note
 from hamipy.views.text import duration, wrap
 
-Reason = Literal["cap", "priority", "neighbours", "idle", "full speed", "unknown"]
+Reason = Literal["cap", "priority", "neighbours", "idle", "full speed", "unknown", "parked"]
 
 WINDOW = 1.0
 _NOTICEABLE = 5
@@ -23,6 +24,7 @@ _HEADLINES: dict[Reason, str] = {
     "neighbours": "sharing the card",
     "idle": "not asking for the GPU",
     "full speed": "nothing holds it",
+    "parked": "parked, or waiting for room",
     "unknown": "not measured",
 }
 
@@ -68,7 +70,7 @@ def measure_speed(read: Callable[[], Reading], environment: Mapping[str, str]) -
     cards = [card for card in after.own.cards if not card.denied]
     return [
         _judge(before, after, card, seconds, whole.get(card.uuid) or 0)
-        for card in [card for card in cards if card.used] or cards[:1]
+        for card in [card for card in cards if card.used or card.parked] or cards[:1]
     ]
 
 
@@ -107,6 +109,10 @@ def _judge(before: Reading, after: Reading, card: Card, seconds: float, whole: i
         others.append(Neighbour(who, None, unexplained))
     cap = card.cores_lent or card.cores
     reason, text, mend = _diagnose(own, card, share, held, others)
+    if note := parking_note(own, card):
+        text += f" Parking: {note}."
+    if own.parking.refusal:
+        text += f" It refused the last order to park: {own.parking.refusal}."
     if after.others is None and reason in ("priority", "neighbours"):
         mend += " `kubectl hamipy why POD`, or `hamipy why --pod` on the node, names the others."
     return Speed(card.index, reason, share, cap, held, tuple(others), text, mend)
@@ -123,6 +129,12 @@ def _diagnose(
     if own.started_off == len(own.processes):
         text = "Its processes began in the mode off, so nothing holds them or measures them."
         return "unknown", text, "Restart them in another mode to get figures."
+    if card.room_awaited:
+        mend = "Free some of the card: `hamipy smi --node` shows who has it."
+        return "parked", "A CUDA call waits, since the card is full.", mend
+    if card.parked and not card.used:
+        mend = "`hamipy resume` wakes it now. Without HAMIPY_PARK it is never parked."
+        return "parked", "Its next CUDA call will wait for its memory to come back.", mend
     if own.blocked or (own.yields and is_asking and sum(n.share for n in higher) > _NOTICEABLE):
         whom = _listed(higher) or f"a slice with a priority below {own.priority}"
         text = f"{got}. Its priority is {own.priority}, so its launches wait for {whom}."

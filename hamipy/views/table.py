@@ -63,7 +63,7 @@ def tenant_text(view: SliceView, card: CardView) -> str:
     if view.format:
         parts.append("no work yet" if idle is None else f"idle {duration(idle)}" * (idle > 2))
     parts += [f"{view.started_off} began in off"] * bool(view.started_off)
-    return "; ".join(filter(None, [*parts, *card.moves]))
+    return "; ".join(filter(None, [*parts, *card.moves, card.parking_note]))
 
 
 def _card_rows(card: CardView) -> Iterator[str]:
@@ -82,7 +82,13 @@ def _process_table(cards: Sequence[CardView]) -> list[str]:
         return _line(f"{card:>3} {pid:>9}  {fit(name, 38)} {busy:>8} {used:>12}")
 
     rows = [
-        row(card.info.index, one.pid, one.name, percent(one.utilization), mib(one.used))
+        row(
+            card.info.index,
+            one.pid,
+            one.name,
+            "parked" if one.parked else percent(one.utilization),
+            mib(one.used),
+        )
         for card in cards
         for one in card.processes
     ]
@@ -96,6 +102,8 @@ def _card_notes(card: CardView) -> Iterator[str]:
         yield f"{where}: {card.throttle}; {card.throttle_reason}."
     elif card.cores_lent:
         yield f"{where}: the coordinator has lent it time above its cap of {card.cores}%."
+    if card.parking_note:
+        yield f"{where}: {card.parking_note}."
     if card.moves:
         yield f"{where}: {' and '.join(card.moves)} by `hamipy set`."
     if note := audit_note(card.audit_refusals, card.audit_delay_seconds):

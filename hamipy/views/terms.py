@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from hamipy.slice import Card, Modes
+from hamipy.slice import Card, Modes, Snapshot
 from hamipy.views.text import count, duration, mib
 
 _MEMORY = {
@@ -42,3 +42,15 @@ def moves(card: Card) -> Iterator[str]:
         yield f"memory set from {mib(card.limit_stated) if card.limit_stated else 'no limit'}"
     if card.cores != card.cores_stated:
         yield f"cap set from {f'{card.cores_stated}%' if card.cores_stated else 'none'}"
+
+
+def parking_note(snapshot: Snapshot, card: Card) -> str:
+    """Empty for a slice that has never been parked."""
+    wakes, seconds = snapshot.parking.wakes, snapshot.parking.wake_seconds
+    parts = {
+        f"{mib(card.parked)} parked in host memory": card.parked,
+        f"waiting for {mib(card.room_awaited)} of the card": card.room_awaited,
+        "a process has lost its memory": any(one.stage == "lost" for one in snapshot.processes),
+        f"the last of {count(wakes, 'wake-up')} took {duration(seconds)}": wakes,
+    }
+    return "; ".join(text for text, holds in parts.items() if holds)

@@ -18,7 +18,12 @@ _HISTORY = 500
 _LABEL = 9
 _FIGURES = 22
 _FAILURES_SHOWN = 3
-_STATE_STYLES = {"throttled": "bold yellow", "paused": "bold red", "cap off": "yellow"}
+_STATE_STYLES = {
+    "throttled": "bold yellow",
+    "paused": "bold red",
+    "cap off": "yellow",
+    "parked": "cyan",
+}
 _KINDS = ("contexts", "allocations", "pools", "graphs", "other")
 
 
@@ -135,6 +140,8 @@ class Screen:
             yield self._gauge("GPU time", self._time_bar(card, width), cores_text(card))
             yield self._trend(card.info.uuid, "time", waited)
             yield Text(" state".ljust(_LABEL)) + self._state(card)
+            if card.parking_note:
+                yield Text(" parking".ljust(_LABEL) + card.parking_note)
 
     def _state(self, card: CardView) -> Text:
         reason = f": {card.throttle_reason}" if card.throttle_reason else ""

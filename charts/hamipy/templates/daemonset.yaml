@@ -40,6 +40,9 @@ spec:
             {{- with .Values.prune }}
             - --prune={{ . }}
             {{- end }}
+            {{- with .Values.parkIdle }}
+            - --park-idle={{ . }}
+            {{- end }}
             {{- $switches := dict "observe" .Values.injector.keepMonitor "lend" .Values.lend "pod-modes" .Values.podModes "no-events" (not .Values.events) "legacy-metrics" .Values.legacyMetrics }}
             {{- range $name, $on := $switches }}
             {{- if $on }}

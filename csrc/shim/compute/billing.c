@@ -112,11 +112,9 @@ static struct company exchange(struct card_meter *state, uint32_t flags, uint32_
                                uint64_t now)
 {
     struct company company = {0};
-    if (!state->page && (state->page = malloc(sizeof *state->page))) {
-        const char *folder = secure_getenv("HAMIPY_BUSY_DIR");
-        busy_start(state->page, folder && *folder ? folder : "/tmp/vgpulock", state->card->uuid,
+    if (!state->page && (state->page = malloc(sizeof *state->page)))
+        busy_start(state->page, slices_shared_folder(), state->card->uuid,
                    now ^ (uint64_t)getpid() << 40);
-    }
     if (!state->page || !busy_exchange(state->page, flags, weight, now, &company))
         for (uint32_t left = meter_siblings(state->card, now).busy_here; left; left--)
             rivals_add(&company.rivals, WEIGHT_EVEN);

@@ -117,7 +117,10 @@ static bool pay(struct request *request, struct context *context, CUcontext hand
 bool context_fits(struct request *request, CUcontext handle)
 {
     request->context = request->context ? request->context : context_new(request->card, handle);
-    return request->context && pay(request, request->context, handle);
+    bool fits = request->context && pay(request, request->context, handle);
+    if (fits)
+        parking_keep_scratch(request->card);
+    return fits;
 }
 
 /* Retains from before a reset still count, and would keep the primary context alive. */

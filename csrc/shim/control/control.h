@@ -1,5 +1,5 @@
 /* The steps that need more than one of the layers below: start-up, the choice of the memory path, a
- * context's life, a retry after a refusal, and the watcher. */
+ * context's life, a retry after a refusal, parking, and the watcher. */
 #pragma once
 #include "shim/compute/meter.h"
 #include "shim/memory/fallback/fallback.h"
@@ -56,6 +56,8 @@ static inline bool request_again(struct request *request, CUresult *result)
 {
     if (UNLIKELY(*result != CUDA_SUCCESS) && request_failed(request, result))
         return true;
+    if (UNLIKELY(request->waiting_since))
+        full_card_done();
     serving = request->outer;
     serving_call = NULL;
     refusal.card = NULL;
@@ -64,6 +66,12 @@ static inline bool request_again(struct request *request, CUresult *result)
 
 /* Give back what this process has cached and is not using. */
 void caches_trim(void);
+
+/* ---- parking.c. These do nothing unless the process has opted in. */
+
+void parking_start(void);
+/* Keep the room that a checkpoint needs, in case the card fills up. */
+void parking_keep_scratch(struct card *card);
 
 /* ---- watcher.c */
 

@@ -40,8 +40,10 @@ bool request_failed(struct request *request, CUresult *result)
     bool for_memory =
         refusal.card && (*result == CUDA_ERROR_OUT_OF_MEMORY || *result == CUDA_ERROR_UNKNOWN ||
                          *result == CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES);
-    bool again = for_memory && refusal.by_limit && ++request->attempts < MOST_ATTEMPTS &&
-                 make_room(refused_at_api);
+    bool again =
+        for_memory &&
+        (refusal.by_limit ? ++request->attempts < MOST_ATTEMPTS && make_room(refused_at_api)
+                          : full_card_ask(refusal.card, refusal.cost, &request->waiting_since));
     if (for_memory && !again)
         refusal_report(request->call, request->size);
     refusal.card = NULL;

@@ -78,6 +78,8 @@ static CUresult start(unsigned int flags)
     for (enum shim_state old = LOAD(shim.state);
          !has_started(old) && !CAS(shim.state, old, state);) {
     }
+    if (state == SHIM_ACTIVE)
+        parking_start();
     return result;
 }
 

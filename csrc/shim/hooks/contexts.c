@@ -21,8 +21,10 @@ static struct retains {
     { \
         driver_find(LIB_CUDA, true); \
         CUresult result = CALL(symbol, arguments); \
-        if (result == CUDA_SUCCESS && found && *found && !stands_aside()) \
+        if (result == CUDA_SUCCESS && found && *found && !stands_aside()) { \
             *found = resolver_substitute(name, *found); \
+            *found = LOAD(gate_wanted) ? gate_wrap(name, *found) : *found; \
+        } \
         return result; \
     }
 

@@ -56,18 +56,31 @@ static CUresult refuse_to_start(void)
     return CUDA_ERROR_NOT_SUPPORTED;
 }
 
+static struct route route_cuda(void *handle, const char *name)
+{
+    struct route route = lookup_driver_name(handle, name, LIB_CUDA, stands_aside);
+    if (!driver_find(LIB_CUDA, false) || stands_aside() || !LOAD(gate_wanted))
+        return route;
+    void *theirs = driver_symbol(LIB_CUDA, name);
+    void *found = route.jump && handle != RTLD_NEXT ? libc_dlsym(handle, name) : theirs;
+    bool is_drivers = theirs && (found == theirs || found == resolver_substitute("", theirs));
+    return is_drivers ? (struct route){gate_find(name), NULL} : route;
+}
+
 static __attribute__((noinline)) struct route route(void *handle, const char *name, void *caller)
 {
     if (handle != RTLD_DEFAULT && handle != RTLD_NEXT) {
         KEEP_ERRNO;
         bool starts = !strcmp(name, "cuInit") || !strncmp(name, "cuGetProcAddress", 16);
         libcuda_rebind(handle);
+        if (UNLIKELY(LOAD(gate.bell)))
+            libraries_gate();
         starts = starts && libcuda_is_another(handle, caller) && !unhooked_driver_is_limited();
         if (starts && libc_dlsym(handle, name))
             return (struct route){refuse_to_start, NULL};
     }
-    if (name[0] == 'c' && name[1] == 'u' && name[2] >= 'A' && name[2] <= 'Z')
-        return lookup_driver_name(handle, name, LIB_CUDA, stands_aside);
+    if (is_cuda_name(name))
+        return route_cuda(handle, name);
     if (!strncmp(name, "nvml", 4))
         return lookup_driver_name(handle, name, LIB_NVML, stands_aside);
     return (struct route){NULL, next_dlsym()};

@@ -183,6 +183,10 @@
     X(cuCtxFromGreenCtx) \
     X(cuEventQuery) \
     X(cuEventElapsedTime) \
-    X(cuPointerGetAttributes)
+    X(cuPointerGetAttributes) \
+    X(cuCheckpointProcessLock) \
+    X(cuCheckpointProcessCheckpoint) \
+    X(cuCheckpointProcessRestore) \
+    X(cuCheckpointProcessUnlock)
 
 // clang-format on

@@ -37,6 +37,11 @@ extern struct driver {
 
 enum library { LIB_CUDA, LIB_NVML };
 
+static inline bool is_cuda_name(const char *name)
+{
+    return name[0] == 'c' && name[1] == 'u' && name[2] >= 'A' && name[2] <= 'Z';
+}
+
 struct hook {
     const char *symbol, *base;
     void *ours;
@@ -90,6 +95,25 @@ struct route {
 struct route lookup_driver_name(void *handle, const char *name, enum library library,
                                 bool (*stands_aside)(void));
 
+/* ---- gate.c */
+
+/* The process has opted in to parking. */
+extern bool gate_wanted;
+extern struct gate {
+    bool knocked, exiting;
+    enum gate_state { GATE_OPEN, GATE_SHUT, GATE_BROKEN } state; /* a futex */
+    uint32_t *bell;        /* the futex on which the thread that opens it sleeps */
+    uint64_t calls;        /* how many have begun, above how many are under way */
+    const char *shared_by; /* a call that has ruled parking out */
+} gate;
+/* Above 0 while this thread is past the gate. */
+extern PER_THREAD int past_gate;
+
+/* What to hand out in place of one of libcuda's functions, or of our hook for it. */
+void *gate_wrap(const char *name, void *function);
+/* The same for a name, or NULL if libcuda lacks it. */
+void *gate_find(const char *name);
+
 /* ---- libraries.c */
 
 enum caller { CALLER_COMPUTE, CALLER_GRAPHICS, CALLER_NVML };
@@ -98,6 +122,8 @@ enum caller { CALLER_COMPUTE, CALLER_GRAPHICS, CALLER_NVML };
 enum caller caller_at(const void *address);
 /* Bring a libcuda that `handle` leads to under our ioctl, if it was loaded past it. */
 void libcuda_rebind(void *handle);
+/* Lead to the gate whatever has been loaded since the last time, and is linked against libcuda. */
+void libraries_gate(void);
 /* Whether `handle` leads to another libcuda than the one that we hook. That one may be a loader,
  * as on WSL2, and is then the `caller`. */
 bool libcuda_is_another(void *handle, void *caller);

@@ -1,6 +1,7 @@
 /* NVIDIA's libraries among those that the program has loaded. */
 #include <dlfcn.h>
 #include <link.h>
+#include <stdlib.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -54,26 +55,40 @@ bool libcuda_is_another(void *handle, void *caller)
            !(driver_find(LIB_CUDA, false) && init == (void *)real.cuInit);
 }
 
-static void rebind(char *base)
+/* Visit each place in which a library keeps the address of another's symbol. */
+static void each_import(uintptr_t base, const ElfW(Phdr) * part,
+                        void (*visit)(const char *name, void **slot, void *data), void *data)
 {
-    const ElfW(Phdr) *part = (const void *)(base + ((const ElfW(Ehdr) *)base)->e_phoff);
     uintptr_t tags[DT_NUM] = {0};
     while (part->p_type != PT_DYNAMIC)
         part++;
     for (const ElfW(Dyn) *entry = (const void *)(base + part->p_vaddr); entry->d_tag; entry++)
         tags[entry->d_tag < DT_NUM ? entry->d_tag : DT_NULL] = entry->d_un.d_ptr;
-    const ElfW(Rela) *imports = (const void *)tags[DT_JMPREL];
+    /* The loader has made these addresses absolute, unless it could not write: as in the vDSO. */
     const ElfW(Sym) *symbols = (const void *)tags[DT_SYMTAB];
-    for (size_t i = 0; i < tags[DT_PLTRELSZ] / sizeof *imports; i++) {
-        const char *name =
-            (char *)tags[DT_STRTAB] + symbols[ELF64_R_SYM(imports[i].r_info)].st_name;
-        void **slot = (void **)(base + imports[i].r_offset);
-        void *page = (void *)((uintptr_t)slot & -(uintptr_t)getpagesize());
-        bool is_ours = strcmp(name, "ioctl") == 0 || strcmp(name, "close") == 0;
-        void *first = is_ours ? libc_dlsym(dlopen(NULL, RTLD_LAZY), name) : *slot;
-        if (*slot != first && mprotect(page, 1, PROT_READ | PROT_WRITE) == 0)
-            STORE(*slot, first);
+    for (int plt = 0; plt < 2 && (part->p_flags & PF_W); plt++) {
+        const ElfW(Rela) *imports = (const void *)tags[plt ? DT_JMPREL : DT_RELA];
+        for (size_t i = 0; i < tags[plt ? DT_PLTRELSZ : DT_RELASZ] / sizeof *imports; i++) {
+            const ElfW(Sym) *symbol = &symbols[ELF64_R_SYM(imports[i].r_info)];
+            if (symbol != symbols && symbol->st_shndx == SHN_UNDEF && !imports[i].r_addend)
+                visit((char *)tags[DT_STRTAB] + symbol->st_name,
+                      (void **)(base + imports[i].r_offset), data);
+        }
     }
+}
+
+static void rebind(void **slot, void *function)
+{
+    void *page = (void *)((uintptr_t)slot & -(uintptr_t)getpagesize());
+    if (function && *slot != function && mprotect(page, 1, PROT_READ | PROT_WRITE) == 0)
+        STORE(*slot, function);
+}
+
+static void bind_to_us(const char *name, void **slot, void *unused)
+{
+    (void)unused;
+    if (strcmp(name, "ioctl") == 0 || strcmp(name, "close") == 0)
+        rebind(slot, libc_dlsym(dlopen(NULL, RTLD_LAZY), name));
 }
 
 static int count_loads(struct dl_phdr_info *library, size_t size, void *loads)
@@ -93,6 +108,71 @@ void libcuda_rebind(void *handle)
     uint64_t mark = (uintptr_t)handle ^ loads << 48;
     char *base = LOAD(latest) == mark ? NULL : libcuda_at(libc_dlsym(handle, "cuInit"));
     if (base)
-        rebind(base);
+        each_import((uintptr_t)base, (const void *)(base + ((const ElfW(Ehdr) *)base)->e_phoff),
+                    bind_to_us, NULL);
     STORE(latest, mark);
+}
+
+/* The loader's counts, and the imports of libcuda's functions by the libraries that are new. */
+struct links {
+    uint64_t adds, subs, passed;
+    size_t count;
+    struct link {
+        void **slot, *door;
+        char name[80];
+    } *list;
+};
+
+/* As of the latest binding. Only dl_iterate_phdr's callbacks touch it, and they run one at a time.
+ */
+static struct links gated;
+
+static void note_link(const char *name, void **slot, void *data)
+{
+    struct links *links = data;
+    struct link *list = is_cuda_name(name) && *slot
+                            ? realloc(links->list, (links->count + 1) * sizeof *list)
+                            : NULL;
+    if (list) {
+        links->list = list;
+        list[links->count].slot = slot;
+        hs_copy_text(list[links->count++].name, name, sizeof list->name);
+    }
+}
+
+static int find_links(struct dl_phdr_info *library, size_t size, void *data)
+{
+    struct links *links = data;
+    (void)size;
+    links->adds = library->dlpi_adds;
+    links->subs = library->dlpi_subs;
+    if (links->passed++ >= gated.passed || links->subs != gated.subs)
+        each_import(library->dlpi_addr, library->dlpi_phdr, note_link, links);
+    return 0;
+}
+
+/* Gives 1 unless the libraries have changed meanwhile. */
+static int bind_links(struct dl_phdr_info *library, size_t size, void *data)
+{
+    const struct links *links = data;
+    (void)size;
+    if (links->adds != library->dlpi_adds || links->subs != library->dlpi_subs)
+        return -1;
+    for (size_t i = 0; i < links->count; i++)
+        rebind(links->list[i].slot, links->list[i].door);
+    gated = *links;
+    return 1;
+}
+
+/* The look-ups cannot be made inside a callback, and wait for a library that is half loaded. */
+void libraries_gate(void)
+{
+    for (int bound = -1; bound < 0;) {
+        struct links links = {0};
+        dl_iterate_phdr(find_links, &links);
+        for (size_t i = 0; i < links.count; i++)
+            links.list[i].door = gate_find(links.list[i].name);
+        bound = dl_iterate_phdr(bind_links, &links);
+        free(links.list);
+    }
 }

@@ -27,6 +27,7 @@ extern struct usage {
     uint64_t driver;  /* the kernel driver's own memory, charged among the contexts */
     uint64_t imports; /* the sizes of its duplicates and imports, which others pay for */
     uint64_t doubted; /* see usage_doubt */
+    uint64_t parked;  /* charged, but in host memory */
     bool measured;    /* the driver gives this process's figure */
     uint64_t waits_to_watch;
 
@@ -85,7 +86,8 @@ struct request {
     enum hs_kind kind;
     uint64_t size; /* as asked for, or 0 */
     int attempts, outer;
-    bool forced; /* it is charged even past the limit */
+    uint64_t waiting_since; /* for room on a full card */
+    bool forced;            /* it is charged even past the limit */
 
     /* Set where it is charged at the API. `cancel` follows an attempt that failed or was undone. */
     void (*cancel)(struct request *request);
@@ -126,6 +128,23 @@ bool refusal_ask_peers(void);
 void refusal_name_call(struct hs_failure *failure, const char *call);
 /* Log the refusal, and leave it for `hamipy why`. */
 void refusal_report(const char *call, uint64_t size);
+
+/* ---- full_card.c: the card itself has no room */
+
+/* What a checkpoint and a restore may take besides. libcuda 595 takes 4 MiB. */
+#define SCRATCH (8 * MIB)
+
+/* Processes wake one at a time. It gives what turn_end takes. */
+int turn_begin(void);
+void turn_end(int turn);
+/* Ask the coordinator to park idle slices. True, after a while, if it is worth another try.
+ * `since` starts as 0. */
+bool full_card_ask(const struct card *card, uint64_t bytes, uint64_t *since);
+/* The same for a process that is waking, and so never gives up. With no `card`, it is the first in
+ * use. */
+void full_card_wait(const struct card *card, uint64_t bytes, uint64_t *since);
+/* After either, once `since` is not 0. */
+void full_card_done(void);
 
 /* ---- figure.c: what the driver says that this process holds */
 

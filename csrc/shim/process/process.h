@@ -105,6 +105,8 @@ void slices_sweep(void);
 /* Follow a cache file that was deleted or replaced under us. */
 void slices_rejoin(void);
 void slices_set_path(enum hs_memory_path path);
+/* The folder that all of a node's slices share. */
+const char *slices_shared_folder(void);
 
 /* Hold LOCK_SLICES for these two. Attach to the slices, and as a `member` take a slot in each. */
 CUresult slices_open(struct slices *slices, bool member);
@@ -134,9 +136,11 @@ struct card *card_named(const char *uuid, int likely_number);
 
 /* Start a thread of ours that takes no signal. */
 bool thread_start(void *(*run)(void *));
-/* Our threads call the driver only between these. False once the process is exiting. */
+/* Our threads call the driver only between these. They wait here while the process is
+ * parked. False once it is exiting. */
 bool background_enter(void);
 void background_leave(void);
+bool background_is_busy(void);
 /* The watcher's wait for a call for room other than `answered`: for at most `ns` or, if that is
  * UINT64_MAX, until watcher_wake. */
 void watcher_sleep(uint32_t *room_wanted, uint32_t answered, uint64_t ns);

@@ -108,6 +108,8 @@ bool stands_aside(void)
     bool off = readable || (orders.modes[HS_MEMORY] == HS_OFF && orders.modes[HS_CORES] == HS_OFF);
     for (int level = 0; readable && level < chain->depth; level++)
         off = off && slice_would_be_off(&chain->level[level]);
+    if (readable && !off && chain->level[0].parks)
+        STORE(gate_wanted, true);
     if (CAS(verdict, (enum verdict){UNDECIDED}, second || off ? ASIDE : ACTS) && readable && off) {
         forks_watch();
         for (int level = 0; level < chain->depth; level++)
@@ -286,4 +288,10 @@ void slices_rejoin(void)
             close_one(new);
     }
     unlock(LOCK_SLICES);
+}
+
+const char *slices_shared_folder(void)
+{
+    const char *folder = secure_getenv("HAMIPY_BUSY_DIR");
+    return folder && *folder ? folder : "/tmp/vgpulock";
 }

@@ -11,11 +11,21 @@ PER_PROCESS static uint32_t *sleeping_on;
 
 bool background_enter(void)
 {
-    ADD(working, 1);
-    if (!__atomic_load_n(&exiting, __ATOMIC_SEQ_CST))
-        return true;
-    background_leave();
-    return false;
+    for (;; hs_futex_wait(&gate.state, GATE_SHUT, 3600 * SECOND)) {
+        ADD(working, 1);
+        enum gate_state state = __atomic_load_n(&gate.state, __ATOMIC_SEQ_CST);
+        bool is_over = __atomic_load_n(&exiting, __ATOMIC_SEQ_CST) || state == GATE_BROKEN;
+        if (!is_over && state == GATE_OPEN)
+            return true;
+        background_leave();
+        if (is_over)
+            return false;
+    }
+}
+
+bool background_is_busy(void)
+{
+    return __atomic_load_n(&working, __ATOMIC_SEQ_CST);
 }
 
 void background_leave(void)
@@ -28,7 +38,7 @@ static void at_exit(void)
 {
     uint64_t deadline = hs_now() + 500 * MS;
     __atomic_store_n(&exiting, true, __ATOMIC_SEQ_CST);
-    while (__atomic_load_n(&working, __ATOMIC_SEQ_CST) && hs_now() < deadline)
+    while (background_is_busy() && hs_now() < deadline)
         hs_sleep(100 * US);
 }
 

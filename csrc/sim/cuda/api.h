@@ -11,10 +11,11 @@
 
 enum needs {
     INIT = 0,
-    EARLY = 1,    /* may come before cuInit, and takes no lock */
-    UNLOCKED = 2, /* reads only the calling thread's state */
-    CONTEXT = 4,  /* a live current context */
-    UNSAFE = 8,   /* refused during a capture, unless the calling thread's mode allows it */
+    EARLY = 1,      /* may come before cuInit, and takes no lock */
+    UNLOCKED = 2,   /* reads only the calling thread's state */
+    CONTEXT = 4,    /* a live current context */
+    UNSAFE = 8,     /* refused during a capture, unless the calling thread's mode allows it */
+    PAST_LOCK = 16, /* does not wait for cuCheckpointProcessUnlock */
 };
 
 extern struct sim machine;

@@ -118,6 +118,9 @@ CUresult release_primary(CUdevice device);
 CUresult reserve_stack(CUcontext context, size_t bytes_per_thread);
 CUresult reserve_device_heap(CUcontext context);
 
+/* checkpoint.c */
+void wait_until_unlocked(void);
+
 /* charge.c */
 CUresult charge(int card, int kind, int64_t bytes);
 void refund(int card, int kind, int64_t bytes);

@@ -39,6 +39,8 @@ static CUresult admit(unsigned needs)
 {
     if (thread.in_callback)
         return CUDA_ERROR_NOT_PERMITTED;
+    if (!(needs & PAST_LOCK))
+        wait_until_unlocked();
     if (needs & CONTEXT)
         TRY(check_context(current()));
     return needs & UNSAFE ? refuse_unsafe_call() : CUDA_SUCCESS;

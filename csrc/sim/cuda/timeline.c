@@ -88,6 +88,17 @@ void wait_for(struct mark mark)
     wait_for_callback(mark.callback);
 }
 
+bool wait_for_all_work(int64_t deadline)
+{
+    for (int card = 0; card < SIM_CARDS; card++)
+        while (!reached((struct mark){card, timelines[card].demand, 0})) {
+            if (sim_now() > deadline)
+                return false;
+            sleep_unlocked(sim_now() + MILLISECOND, 0);
+        }
+    return true;
+}
+
 /* Queues the event to be timed or, if it has been reached, times it now. */
 void time_event(CUevent event)
 {

@@ -105,6 +105,7 @@ void extend(CUstream stream, int64_t end);
 struct mark tail_of(CUstream stream);
 bool reached(struct mark mark);
 void wait_for(struct mark mark);
+bool wait_for_all_work(int64_t deadline);
 CUresult wait_in_stream(CUstream stream, struct mark mark);
 void time_event(CUevent event);
 

@@ -17,6 +17,7 @@ enum {
     STATUS_NO_MEMORY = 0x51, /* NV_ERR_NO_MEMORY */
 
     CLASS_VIDEO_MEMORY = 0x40, /* NV01_MEMORY_LOCAL_USER */
+    CLASS_CLIENT = 0x41,       /* NV01_ROOT_CLIENT */
     CLASS_DEVICE = 0x80,       /* NV01_DEVICE_0 */
     CLASS_SUBDEVICE = 0x2080,  /* NV20_SUBDEVICE_0 */
     CLASS_CHANNELS = 0xa06c,   /* KEPLER_CHANNEL_GROUP_A */
@@ -32,6 +33,7 @@ enum {
     PAGE_KIND_SHIFT = 23,   /* DRF_SHIFT(NVOS32_ATTR_PAGE_SIZE) */
     PAGE_DEFAULT = 0,       /* NVOS32_ATTR_PAGE_SIZE_DEFAULT */
     PAGE_HUGE = 3,          /* NVOS32_ATTR_PAGE_SIZE_HUGE */
+    SCATTERED = 0x18000000, /* DRF_DEF(OS32, _ATTR, _PHYSICALITY, _ALLOW_NONCONTIGUOUS) */
 
     EXPORT_ONE = 0x3d05,       /* NV0000_CTRL_CMD_OS_UNIX_EXPORT_OBJECT_TO_FD */
     IMPORT_ONE = 0x3d06,       /* NV0000_CTRL_CMD_OS_UNIX_IMPORT_OBJECT_FROM_FD */
@@ -144,7 +146,8 @@ struct device_start {  /* NV0080_ALLOC_PARAMETERS */
 };
 
 struct memory_start { /* NV_MEMORY_ALLOCATION_PARAMS */
-    uint32_t unused[6];
+    uint32_t owner;   /* owner */
+    uint32_t unused[5];
     uint32_t attributes; /* attr */
     uint32_t unused_format[9];
     uint64_t size; /* size */

@@ -41,7 +41,7 @@ struct object {
     uint64_t bytes, imported;
     struct object *next;
 
-    /* Of a device. */
+    /* Of a device. Its memory has the first too. */
     uint32_t instance, subdevice;
     char uuid[48];
 };
@@ -80,6 +80,21 @@ bool kernel_ask(int fd, uint32_t client, uint32_t handle, uint32_t command, void
 lister kernel_list;
 /* A context has begun or ended where no hook of ours saw it. */
 extern bool contexts_changed;
+
+/* ---- shelf.c: the video memory of a parked process */
+
+extern enum shelf_state { SHELF_CLOSED, SHELF_FILLING, SHELF_FULL, SHELF_EMPTYING } shelf_state;
+
+/* Hold the lock. Keep the record and the charge of memory that the checkpoint has freed. */
+bool shelf_put(struct object *object);
+/* Take the room for all of it on the cards, or take none and give the card that lacks it. */
+struct card *shelf_secure(void);
+/* Give up the room that is left. False if there was none. */
+bool shelf_give_way(void);
+/* The restore asks for this handle: free its room, and make its charge the request's. */
+void shelf_take(uint32_t handle, struct request *request);
+/* Refund whatever has not come back. */
+void shelf_close(void);
 
 /* ---- sharing.c */
 

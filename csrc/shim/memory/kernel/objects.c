@@ -98,6 +98,8 @@ struct object *objects_detach(uint32_t client, uint32_t handle)
 /* What a refused call gives back is part of what it needed. */
 static void release(struct object *object)
 {
+    if (UNLIKELY(LOAD(shelf_state) == SHELF_FILLING) && object->bytes && shelf_put(object))
+        return;
     if (object->imported)
         ADD(usage_of(object->card)->imports, -object->imported);
     if (object->card && object->card == refusal.card)

@@ -79,6 +79,8 @@ static void catch_up(struct card *card)
 {
     PER_PROCESS static uint64_t due;
     uint64_t now = hs_now();
+    if (UNLIKELY(LOAD(shelf_state))) /* the driver's figure lacks what is parked */
+        return;
     if (UNLIKELY(LOAD(contexts_changed)) && !serving && SWAP(contexts_changed, false))
         figure_follow(card, kernel_list);
     if (UNLIKELY(now >= LOAD(due))) {
@@ -107,12 +109,32 @@ static bool reserve(const struct ioctl *ioctl, struct request *request, uint64_t
     return false;
 }
 
+/* A restore that has failed cannot be tried again, so it never learns that the card was full. Nor
+ * does a call that no hook would try again, if the coordinator can make room. */
+static int insist(const struct ioctl *ioctl, uint32_t *status, struct card *card, uint64_t bytes)
+{
+    uint64_t since = 0;
+    int result;
+    for (; (result = forward(ioctl)) == 0 && UNLIKELY(*status == STATUS_NO_MEMORY); *status = 0) {
+        bool restores = LOAD(shelf_state) == SHELF_EMPTYING;
+        if (restores && !shelf_give_way())
+            full_card_wait(card, bytes, &since);
+        if (!restores && (serving || !card || !full_card_ask(card, bytes, &since)))
+            break;
+    }
+    if (UNLIKELY(since))
+        full_card_done();
+    return result;
+}
+
 static int take(struct ioctl *ioctl, const struct taking *taking)
 {
     struct object device;
     bool joined = slices_join() == CUDA_SUCCESS;
-    if (joined && (!shim.slices.depth || on_fallback()))
-        return forward(ioctl);
+    enum shelf_state moving = LOAD(shelf_state);
+    /* What a checkpoint takes, it frees again, and it must not fail for the limit. */
+    if (joined && (!shim.slices.depth || on_fallback() || moving == SHELF_FILLING))
+        return insist(ioctl, taking->status, NULL, 0);
     if (!object_read(taking->client, taking->parent, true, &device) || !device.uuid[0])
         return unreadable(ioctl, "a request for video memory names an unknown card");
     struct card *card = joined ? card_named(device.uuid, (int)device.instance) : NULL;
@@ -120,11 +142,13 @@ static int take(struct ioctl *ioctl, const struct taking *taking)
     uint64_t bytes = in_pages(taking->size, taking->attributes);
     if (card)
         catch_up(card);
-    if (card ? !reserve(ioctl, &request, bytes) : may_refuse(ioctl)) {
+    if (card && UNLIKELY(moving == SHELF_EMPTYING)) {
+        shelf_take(*taking->handle, &request);
+    } else if (card ? !reserve(ioctl, &request, bytes) : may_refuse(ioctl)) {
         *taking->status = STATUS_NO_MEMORY;
         return 0;
     }
-    int result = forward(ioctl);
+    int result = insist(ioctl, taking->status, card, bytes);
     if (!card)
         return result;
     bool taken = ioctl->charged = result == 0 && !*taking->status;
@@ -138,10 +162,11 @@ static int take(struct ioctl *ioctl, const struct taking *taking)
     if (taken) {
         client_note(ioctl->fd, &device, card);
         object_add(&(struct object){taking->client, *taking->handle, taking->parent, device.handle,
-                                    CLASS_VIDEO_MEMORY, request.kind, card, .bytes = bytes});
+                                    CLASS_VIDEO_MEMORY, request.kind, card, .bytes = bytes,
+                                    .instance = device.instance});
     }
     memory_unlock();
-    if (taken && !on_trial)
+    if (taken && !on_trial && !moving)
         usage_note_peak(card);
     return result;
 }
@@ -175,7 +200,7 @@ static int on_alloc(struct ioctl *ioctl, uint32_t size, uint32_t *status)
         return take(ioctl, &(struct taking){call->client, call->parent, memory->attributes,
                                             memory->size, &call->handle, &memory->size, status});
     }
-    int result = forward(ioctl);
+    int result = insist(ioctl, status, NULL, 0);
     if (result != 0 || *status)
         return result;
     if (call->class == CLASS_DEVICE || call->class == CLASS_SUBDEVICE ||

@@ -1,0 +1,38 @@
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import click
+
+from hamipy.cli import _target
+from hamipy.cli._duration import duration
+from hamipy.slice import Snapshot, parking
+from hamipy.views.text import size
+
+timeout = click.option(
+    "--timeout", type=duration, default="5m", show_default=True, help="Stop waiting after this."
+)
+
+
+def carry_out(order: Callable[..., Snapshot], done: str, timeout: float, **where: Any) -> None:
+    with _target.open_slice(**where) as file:
+        began = time.monotonic()
+        cards = order(file, timeout=timeout, progress=partial(click.echo, err=True)).cards
+    parked, used = sum(card.parked for card in cards), sum(card.used for card in cards)
+    done += ", and has called CUDA since" * (order is parking.park and not parked)
+    click.echo(
+        f"The slice {done} ({time.monotonic() - began:.1f} s). It has {size(used)} on the GPU, "
+        f"and {size(parked)} in host memory."
+    )
+
+
+@click.command("park")
+@_target.options
+@timeout
+def command(**options: Any) -> None:
+    """Move a slice's GPU memory to the host, until it next calls CUDA. Experimental.
+
+    Its processes must have started with HAMIPY_PARK=on. The default is the slice this runs in.
+    """
+    carry_out(parking.park, "was parked", **options)
