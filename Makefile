@@ -61,7 +61,7 @@ BENCH_OPTIONS = $(addprefix --library ,$(LIBRARY)) --only '$(ONLY)'
 .PHONY: bench-cost bench-coordinator bench-queues
 # A missed target fails the run, but only after every table is printed.
 bench:
-	@$(MAKE) -j1 -k bench-cost bench-overhead bench-compute bench-views bench-coordinator bench-queues
+	@$(MAKE) -j1 -k bench-cost bench-overhead bench-compute bench-views bench-coordinator bench-queues bench-parking
 
 bench-overhead: build
 	$(BIN)/python -m benchmarks.overhead $(BENCH_OPTIONS)
@@ -81,6 +81,11 @@ bench-coordinator: build
 
 bench-queues: build
 	$(BIN)/python -m benchmarks.queues
+
+.PHONY: bench-parking
+bench-parking: build
+	VENV=$(VENV) .ci/fetch mock
+	$(BIN)/python -m tests.gpu --mock --only parking.cost --report build/bench-parking.json
 
 .PHONY: dist
 dist: $(VENV)/.test

@@ -49,6 +49,15 @@ def test_sizing_a_job(lab):
     assert result.stdout.endswith("It runs in 1456m, with 0 refusals.\n"), result.stderr
 
 
+def test_eight_notebooks_take_turns(lab):
+    lab.machine(cards=(24576,))
+    result = host(lab).run(sys.executable, EXAMPLES / "notebooks.py", "--sim")
+    assert result.returncode == 0, result.stderr
+    rows = re.findall(r"^(\d) +(\d) +[\d.]+ s  (.*)$", result.stdout, re.MULTILINE)
+    assert [row[:2] for row in rows] == [(name, cell) for cell in "12" for name in "12345678"]
+    assert all(name in awake and len(awake.split()) <= 2 for name, _, awake in rows)
+
+
 def test_the_priority_example_prints_its_table(lab):
     result = host(lab).run(sys.executable, EXAMPLES / "priority.py", "--sim", "--seconds", "0.1")
     assert result.returncode == 0, result.stderr

@@ -142,6 +142,7 @@ struct company {
     bool outranked, outranks; /* by one that has work; any other that has a rank */
 };
 
+void busy_make_folder(const char *folder);
 void busy_start(struct busy_page *page, const char *folder, const char *uuid, uint64_t seed);
 /* Publish our state and read the others'. False if there is no usable page. */
 bool busy_exchange(struct busy_page *page, uint32_t flags, uint32_t weight, uint64_t now,

@@ -38,12 +38,17 @@ static bool is_live(const struct mark *mark, uint32_t place, uint64_t now)
     return now - mark->time + MARK_LIFE < 2 * MARK_LIFE && mark->check == check_of(mark, place);
 }
 
+void busy_make_folder(const char *folder)
+{
+    if (mkdir(folder, 0777) == 0)
+        chmod(folder, 01777);
+}
+
 void busy_start(struct busy_page *page, const char *folder, const char *uuid, uint64_t seed)
 {
     *page = (struct busy_page){.fd = -1, .owner = (uint32_t)(mix(seed) >> 32)};
     page->place = page->owner % MARKS;
-    if (mkdir(folder, 0777) == 0)
-        chmod(folder, 01777);
+    busy_make_folder(folder);
     snprintf(page->path, sizeof page->path, "%s/hamipy-%s.busy", folder, uuid);
 }
 

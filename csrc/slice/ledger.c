@@ -177,7 +177,8 @@ void ledger_park(struct slice *slice, int card, uint64_t bytes)
 {
     struct slot *slot = &slice->cache->slots[slice->slot];
     struct hami_memory *memory = &slice->cache->mirrors[slice->slot].memory[card];
-    STORE(memory->parked, bytes);
+    if (LOAD(slot->state) != SLOT_LEAVING)
+        STORE(memory->parked, bytes);
     const struct slot_card rest = {.held = units_of(excess(held_bytes(&slot->on[card]), bytes))};
     mirror(slot, bytes ? &rest : &slot->on[card], memory);
 }

@@ -14,6 +14,7 @@ from hamipy.nvml import CardInfo
 from hamipy.slice import CacheError, CacheFile, Card, Snapshot
 from hamipy.slice.model import Pulse
 from hamipy.slice.parking import MOVING, give_order, obstacle
+from hamipy.slice.shared import open_to_all
 
 log = logging.getLogger(__name__)
 
@@ -65,8 +66,8 @@ class Parker:
         self, pulses: dict[CacheFile, Pulse], cards: Callable[[], list[CardInfo]], now: float
     ) -> None:
         with suppress(OSError):  # a process waits for us only if this is fresh
-            sign = os.open(self._sign, os.O_CREAT | os.O_NOFOLLOW | os.O_NONBLOCK, 0o644)
-            os.close(sign)
+            open_to_all(self._sign.parent)
+            os.close(os.open(self._sign, os.O_CREAT | os.O_NOFOLLOW | os.O_NONBLOCK, 0o644))
             os.utime(self._sign, follow_symlinks=False)
         self._since, self._lasting = self._lasting, {}
         self._rests = {
@@ -126,6 +127,7 @@ class Parker:
             self._age(one.file, now)
             for one in tenants
             if (one.card.used or one.card.parked)
+            and not one.card.room_awaited
             and any(process.stage in MOVING for process in one.snapshot.processes)
         ]
         self._sweep_at = now if moves else self._sweep_at
@@ -151,7 +153,9 @@ class Parker:
             fixed = sum(one.card.used for one in tenants) - sum(one.card.used for one in others)
             is_possible = fixed + wanted <= (info.free or 0) + (info.used or 0)
             is_served = is_possible and 0 < short <= ready
-            victim = others[0] if is_served else victim
+            if is_served:
+                victim = others[0]
+                del self._lasting[asker.file, info.uuid]
             hopes = is_possible and waited < (PATIENCE if others or is_strange else IDLE_ENOUGH)
             asker.file.offer_help(_HELP if is_served or (hopes and not is_barred) else 0)
         return victim

@@ -70,11 +70,13 @@ def _watch(file: CacheFile, timeout: float, progress: Progress | None) -> Iterat
         yield (snapshot := file.read())
         waited = time.monotonic() - began
         if waited > timeout:
-            raise ParkError(f"it is not done after {timeout:g} s, and goes on: {_standing(snapshot)}")
+            raise ParkError(
+                f"it is not done after {timeout:g} s, and goes on: {_standing(snapshot)}"
+            )
         if progress and waited > due:
             progress(f"{waited:3.0f} s: {_standing(snapshot)}")
             due = waited + (1 if waited < 10 else 10)
-        time.sleep(0.005 if waited < 5 else 0.02)
+        time.sleep(0.01)
 
 
 def park(

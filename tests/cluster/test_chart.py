@@ -59,6 +59,7 @@ def test_the_kustomize_folders_are_what_the_chart_renders():
         ("mode: off", "--mode=off"),
         ("{mode: audit, coresMode: off}", "--mode=audit,cores=off"),
         ("{canary: {enabled: true}, injector: {keepMonitor: true}}", "--observe --grace=10%"),
+        ("{parkIdle: 10m}", "--park-idle=10m"),
         ("{canary: {enabled: true}, grace: 512m, lend: true}", "--lend --grace=512m"),
         ("injector: {libraryDir: /opt/vgpu/}", "--mounted-as=/opt/vgpu/libvgpu.so"),
         ("mode: audti", "Error: values don't meet"),

@@ -55,10 +55,10 @@ def run_section(section, rig):
 
 
 def run_all(arguments, folder):
-    from tests.gpu import charges, compare, frameworks, limits, timing
+    from tests.gpu import charges, compare, frameworks, limits, parking, timing
     from tests.gpu.rig import Rig
 
-    modules = (compare, charges, limits, frameworks, timing)
+    modules = (compare, charges, limits, frameworks, timing, parking)
     sections = {name: section for module in modules for name, section in module.SECTIONS.items()}
     chosen = [name for name in sections if name.startswith(tuple(arguments.only or [""]))]
     if not chosen:

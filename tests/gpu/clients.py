@@ -196,6 +196,32 @@ def cupy_fill():
     )
 
 
+def torch_parked():
+    """For each request, make that call first, and then read the tensors back."""
+    torch = import_torch()
+    written = [torch.randn(size) for size in (10, 1 << 16, 1 << 23)]
+    tensors = [tensor.cuda() for tensor in written]
+    square, event, graph = torch.ones(64, 64).cuda(), torch.cuda.Event(), torch.cuda.CUDAGraph()
+    layer, image = torch.nn.Conv2d(3, 8, 3).cuda(), torch.ones(1, 3, 32, 32).cuda()
+    with torch.cuda.graph(graph):
+        square + square
+    calls = {
+        "a copy": lambda: tensors[0].cpu(),
+        "an event's query": event.query,
+        "a product": lambda: square @ square,
+        "a backward pass": lambda: layer(image).sum().backward(),
+        "a graph": graph.replay,
+    }
+    event.record()
+    for call in calls.values():
+        call()
+    torch.cuda.synchronize()
+    say(calls=list(calls))
+    for request in map(json.loads, sys.stdin):
+        calls[request]()
+        say(same=all(map(torch.equal, written, (tensor.cpu() for tensor in tensors))))
+
+
 def matmul():
     """For each request, products a second: large ones keep the card busy, small ones the CPU."""
     torch = import_torch()

@@ -44,11 +44,13 @@ def test_a_rehearsal(lab):
     assert not [one for one in sections.values() if one["status"] == "error"], done.stdout
     for name, outcome in sections.items():
         if name.startswith(("matmul", "two-cards")) or name in (
-            *("facts.cudart", "charge.kernel", "charge.ioctls"),
+            *("facts.cudart", "charge.kernel", "charge.ioctls", "parking.torch"),
             *(n for n in sections if n.startswith("frameworks") and "cuda-python" not in n),
         ):
             assert (outcome["status"], bool(outcome["summary"])) == ("skip", True), name
-        elif not name.startswith(("spin", "probe.quick")):  # these are judged by the clock
+        elif not name.startswith(
+            ("spin", "probe.quick", "parking.cost")
+        ):  # these are judged by the clock
             assert outcome["status"] == "pass", outcome
     assert sections["facts.sizes"]["differences"]["pitch of 1 bytes"] == {
         "driver": 256,

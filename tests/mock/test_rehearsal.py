@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from tests.gpu import charges, compare, frameworks, limits, timing
+from tests.gpu import charges, compare, frameworks, limits, parking, timing
 from tests.support import MIB, ROOT, download
 from tests.support.commands import hamipy, host
 
@@ -44,6 +44,14 @@ def test_a_section(mock, name):
     assert outcome["status"] in ("pass", "fail"), outcome
     if not name.startswith(JUDGED_BY_THE_CLOCK):
         assert [miss for miss in outcome.get("misses", ()) if "it took" not in miss] == []
+
+
+@pytest.mark.parametrize("name", parking.SECTIONS)
+def test_a_parking_section(mock, name):
+    outcome = rehearse(mock, name)[name]
+    assert outcome["status"] in ("pass", "fail"), outcome
+    assert [miss for miss in outcome["misses"] if "it took" not in miss] == []
+    assert all(one["left"] == 0 < one["held"] == one["back"] for one in outcome.get("rounds", ()))
 
 
 def test_the_charge_sections_and_their_fixture(mock, driver):

@@ -33,11 +33,11 @@ static void publish(enum hs_stage next)
     uint64_t before = SWAP(calls, LOAD(gate.calls));
     __atomic_store_n(&stage, next, __ATOMIC_SEQ_CST);
     memory_lock();
+    EACH_CARD (card) {
+        usage_park(card, usage_of(card)->parked); /* the cache file may be a new one */
+    }
     for (int i = 0; i < shim.slices.depth && LOAD(own_slot(i)->state) != SLOT_LEAVING; i++) {
         struct slice *slice = shim.slices.at[i];
-        EACH_CARD (card) {
-            ledger_park(slice, card->entry[i], next < HS_PARKED ? 0 : usage_of(card)->parked);
-        }
         if (calls != before || (uint32_t)calls || !LOAD(slice->cache->ours.parking.called_at))
             STORE(slice->cache->ours.parking.called_at, hs_now());
         STORE(slice->cache->mirrors[slice->slot].stage, serial + next);
@@ -200,7 +200,6 @@ static void go_on(CUresult result, bool is_locked)
     EACH_CARD (card) {
         if (!result && LOAD(card->charged[HS_CONTEXT]))
             parking_keep_scratch(card);
-        STORE(usage_of(card)->parked, 0);
     }
     if (result)
         log_line(LOG_ERROR,
@@ -210,31 +209,45 @@ static void go_on(CUresult result, bool is_locked)
     set_gate(result ? GATE_BROKEN : GATE_OPEN, result ? HS_LOST : HS_AWAKE);
 }
 
+static bool move_out(void)
+{
+    publish(HS_LEAVING);
+    STORE(shelf_state, SHELF_FILLING);
+    CUresult result = CHECKPOINT(Checkpoint, NULL);
+    if (result)
+        return OBJECT("could not be moved by the driver (CUDA error %d)", result);
+    STORE(shelf_state, SHELF_FULL);
+    EACH_CARD (card) {
+        ADD(usage_of(card)->parked, on_fallback() ? usage_total(card) : usage_of(card)->driver);
+    }
+    return true;
+}
+
+/* The driver's own handlers must not meet a move that is under way. */
+static void at_exit(void)
+{
+    __atomic_store_n(&gate.exiting, true, __ATOMIC_SEQ_CST);
+    for (enum hs_stage now; (now = __atomic_load_n(&stage, __ATOMIC_SEQ_CST)) == HS_RETURNING ||
+                            (now > HS_AWAKE && now < HS_PARKED && !locks_held);)
+        hs_sleep(MS);
+}
+
 static void park(void)
 {
+    atexit(at_exit); /* each time, so as to run before all of the program's */
     publish(HS_PREPARING);
     if (!is_fit()) {
         publish(HS_AWAKE);
         return;
     }
+    int turn = turn_begin(true);
     set_gate(GATE_SHUT, HS_PREPARING);
     bool is_locked = !__atomic_load_n(&gate.exiting, __ATOMIC_SEQ_CST) && lock_driver();
-    CUresult result = CUDA_ERROR_NOT_READY;
-    if (is_locked && all_agree()) {
-        publish(HS_LEAVING);
-        STORE(shelf_state, SHELF_FILLING);
-        if ((result = CHECKPOINT(Checkpoint, NULL)))
-            OBJECT("could not be moved by the driver (CUDA error %d)", result);
-    }
-    if (result) {
+    if (is_locked && all_agree() && move_out())
+        publish(HS_PARKED);
+    else
         go_on(CUDA_SUCCESS, is_locked);
-        return;
-    }
-    STORE(shelf_state, SHELF_FULL);
-    EACH_CARD (card) {
-        ADD(usage_of(card)->parked, on_fallback() ? usage_total(card) : usage_of(card)->driver);
-    }
-    publish(HS_PARKED);
+    turn_end(turn);
 }
 
 static void take_orders(void)
@@ -261,15 +274,20 @@ static bool is_to_wake(void)
     return LOAD(gate.knocked) || (told_to_wake && !LOAD(gate.exiting));
 }
 
-/* Gives a card that lacks it, or NULL. */
+/* Gives a card that lacks it, or NULL. What the driver takes with no request of its own must be
+ * left free, so we hold as much again, in case a neighbour takes that. */
 static struct card *secure_room(void)
 {
+    uint64_t margins[HS_CARDS] = {0};
     EACH_CARD (card) {
-        uint64_t parked = usage_of(card)->parked;
-        if (parked && free_on(card) < parked + SCRATCH)
+        const struct usage *usage = usage_of(card);
+        uint64_t room = usage->parked ? free_on(card) : UINT64_MAX;
+        if (room < usage->parked + SCRATCH)
             return card;
+        uint64_t spare = (room - usage->parked - SCRATCH) & -card->page;
+        margins[card->index] = min64(spare, usage->driver + SCRATCH);
     }
-    return shelf_secure();
+    return shelf_secure(margins);
 }
 
 static void wake(void)
@@ -277,7 +295,7 @@ static void wake(void)
     uint64_t began = hs_now();
     for (uint64_t since = 0; is_to_wake(); take_orders()) {
         publish(HS_WAITING);
-        int turn = turn_begin();
+        int turn = turn_begin(false);
         struct card *full = secure_room();
         if (full) {
             turn_end(turn);
@@ -285,6 +303,9 @@ static void wake(void)
             continue;
         }
         full_card_done();
+        EACH_CARD (card) { /* no request will tell when the driver's own memory is back */
+            ADD(usage_of(card)->parked, -min64(usage_of(card)->driver, usage_of(card)->parked));
+        }
         publish(HS_RETURNING);
         STORE(shelf_state, SHELF_EMPTYING);
         CUresult result = CHECKPOINT(Restore, NULL);
@@ -304,7 +325,7 @@ static void wake(void)
 static void *run(void *unused)
 {
     prctl(PR_SET_NAME, "hamipy-parker");
-    past_gate = 1;
+    past_gate = is_parker = true;
     while (stage != HS_LOST) {
         hs_futex_wait(&cache_at(0)->ours.park_order, heard[0], TICK);
         if (stage == HS_AWAKE) /* while it is parked, a caller at the gate may hold the loader */
@@ -317,15 +338,6 @@ static void *run(void *unused)
     return unused;
 }
 
-/* It runs before the driver's own handlers, which must not meet a move that is under way. */
-static void at_exit(void)
-{
-    __atomic_store_n(&gate.exiting, true, __ATOMIC_SEQ_CST);
-    for (enum hs_stage now; (now = __atomic_load_n(&stage, __ATOMIC_SEQ_CST)) == HS_RETURNING ||
-                            (now > HS_AWAKE && now < HS_PARKED && !locks_held);)
-        hs_sleep(MS);
-}
-
 void parking_start(void)
 {
     if (!gate_wanted || !CAS(stage, (enum hs_stage){HS_NOT_OPTED_IN}, HS_AWAKE))
@@ -334,7 +346,6 @@ void parking_start(void)
     for (int i = 0; i < shim.slices.depth; i++)
         heard[i] = LOAD(cache_at(i)->ours.park_order);
     publish(HS_AWAKE);
-    atexit(at_exit);
     if (!thread_start(run))
         log_line(LOG_WARNING, "cannot start a thread, so this process cannot be parked");
 }

@@ -40,7 +40,8 @@ void *gate_wrap(const char *name, void *function)
         if (!LOAD(doors[i].name)) { /* racers store the same */
             STORE(doors[i].shares, HAS_ANY(name, "Ipc", "Export", "Import", "Multicast", "Graphics",
                                            "GetHandleForAddressRange"));
-            STORE(doors[i].ends, HAS_ANY(name, "Destroy", "Unload", "Free", "Release"));
+            STORE(doors[i].ends,
+                  HAS_ANY(name, "Destroy", "Unload", "Free", "Release", "Unregister"));
             STORE(doors[i].name, strdup(name));
         }
         return gate_doors + i * DOOR_SIZE;

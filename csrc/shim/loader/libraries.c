@@ -123,8 +123,7 @@ struct links {
     } *list;
 };
 
-/* As of the latest binding. Only dl_iterate_phdr's callbacks touch it, and they run one at a time.
- */
+/* As of the latest binding. Under LOCK_SLICES. */
 static struct links gated;
 
 static void note_link(const char *name, void **slot, void *data)
@@ -164,15 +163,24 @@ static int bind_links(struct dl_phdr_info *library, size_t size, void *data)
     return 1;
 }
 
+/* A fork takes our lock too. Its child would otherwise find the loader's taken for good. */
+static int visit_libraries(int (*visit)(struct dl_phdr_info *, size_t, void *), struct links *links)
+{
+    lock(LOCK_SLICES);
+    int result = dl_iterate_phdr(visit, links);
+    unlock(LOCK_SLICES);
+    return result;
+}
+
 /* The look-ups cannot be made inside a callback, and wait for a library that is half loaded. */
 void libraries_gate(void)
 {
     for (int bound = -1; bound < 0;) {
         struct links links = {0};
-        dl_iterate_phdr(find_links, &links);
+        visit_libraries(find_links, &links);
         for (size_t i = 0; i < links.count; i++)
             links.list[i].door = gate_find(links.list[i].name);
-        bound = dl_iterate_phdr(bind_links, &links);
+        bound = visit_libraries(bind_links, &links);
         free(links.list);
     }
 }

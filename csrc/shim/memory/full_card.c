@@ -5,16 +5,21 @@
 #include <unistd.h>
 
 #include "shim/memory/memory.h"
+#include "slice/budget.h"
 
 #define LOOK_AGAIN (50 * MS)
 /* For the turn, whose holder may be stopped, and for the coordinator's first answer. */
 #define PATIENCE (2 * SECOND)
 
-int turn_begin(void)
+PER_THREAD bool is_parker;
+
+int turn_begin(bool shared)
 {
+    busy_make_folder(slices_shared_folder());
     int turn = open(slices_shared_folder(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     uint64_t deadline = hs_now() + PATIENCE;
-    while (flock(turn, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK && hs_now() < deadline)
+    while (flock(turn, (shared ? LOCK_SH : LOCK_EX) | LOCK_NB) != 0 && errno == EWOULDBLOCK &&
+           hs_now() < deadline)
         hs_sleep(MS);
     return turn;
 }
@@ -47,7 +52,7 @@ static bool has_coordinator(void)
 
 bool full_card_ask(const struct card *card, uint64_t bytes, uint64_t *since)
 {
-    if (!*since && (bytes > usage_room(card) || !has_coordinator()))
+    if (!*since && (is_parker || bytes > usage_room(card) || !has_coordinator()))
         return false;
     *since = *since ? *since : hs_now();
     uint64_t until = 0;
@@ -57,7 +62,7 @@ bool full_card_ask(const struct card *card, uint64_t bytes, uint64_t *since)
         return false;
     want(card, max64(bytes, 1));
     hs_sleep(LOOK_AGAIN);
-    turn_end(turn_begin()); /* so as not to take the room of one that is waking */
+    turn_end(turn_begin(false)); /* so as not to take the room of one that is on the move */
     return true;
 }
 

@@ -54,6 +54,8 @@ bool usage_settle(struct card *card, enum hs_kind kind, uint64_t reserved, uint6
 void usage_relabel(struct card *card, enum hs_kind from, enum hs_kind to, uint64_t bytes);
 /* For memory that the card may or may not hold: the driver's figure will tell. */
 void usage_doubt(struct card *card, enum hs_kind kind, uint64_t bytes);
+/* So much of the charge is now in host memory. */
+void usage_park(const struct card *card, uint64_t bytes);
 /* The part of the charge that is known only from that figure. */
 uint64_t usage_unseen(const struct card *card);
 
@@ -134,8 +136,11 @@ void refusal_report(const char *call, uint64_t size);
 /* What a checkpoint and a restore may take besides. libcuda 595 takes 4 MiB. */
 #define SCRATCH (8 * MIB)
 
-/* Processes wake one at a time. It gives what turn_end takes. */
-int turn_begin(void);
+/* This thread parks the process, so it must not wait for another to be parked. */
+extern PER_THREAD bool is_parker;
+
+/* Processes wake one at a time, and those that park share a turn. It gives what turn_end takes. */
+int turn_begin(bool shared);
 void turn_end(int turn);
 /* Ask the coordinator to park idle slices. True, after a while, if it is worth another try.
  * `since` starts as 0. */

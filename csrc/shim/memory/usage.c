@@ -138,6 +138,13 @@ void usage_doubt(struct card *card, enum hs_kind kind, uint64_t bytes)
     usage_relabel(card, kind, on_fallback() ? HS_UNANNOUNCED : HS_CONTEXT, bytes);
 }
 
+void usage_park(const struct card *card, uint64_t bytes)
+{
+    STORE(usage_of(card)->parked, bytes);
+    for (int level = 0; level < shim.slices.depth; level++)
+        ledger_park(shim.slices.at[level], card->entry[level], bytes);
+}
+
 struct room usage_tightest(const struct card *card)
 {
     struct room least = {.bytes = UINT64_MAX};

@@ -24,6 +24,8 @@ static CUresult check(int pid, CUprocessState expected)
 {
     if (pid != getpid() || machine.settings.driver_version < FIRST_VERSION)
         return CUDA_ERROR_NOT_SUPPORTED;
+    if (state == CU_PROCESS_STATE_FAILED && expected == CU_PROCESS_STATE_CHECKPOINTED)
+        return CUDA_ERROR_OPERATING_SYSTEM;
     return state == expected ? CUDA_SUCCESS : CUDA_ERROR_ILLEGAL_STATE;
 }
 

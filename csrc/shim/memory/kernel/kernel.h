@@ -87,8 +87,9 @@ extern enum shelf_state { SHELF_CLOSED, SHELF_FILLING, SHELF_FULL, SHELF_EMPTYIN
 
 /* Hold the lock. Keep the record and the charge of memory that the checkpoint has freed. */
 bool shelf_put(struct object *object);
-/* Take the room for all of it on the cards, or take none and give the card that lacks it. */
-struct card *shelf_secure(void);
+/* Take the room for all of it on the cards, or take none and give the card that lacks it. The
+ * `margins` are held besides, until the restore finds the card full. */
+struct card *shelf_secure(const uint64_t margins[HS_CARDS]);
 /* Give up the room that is left. False if there was none. */
 bool shelf_give_way(void);
 /* The restore asks for this handle: free its room, and make its charge the request's. */

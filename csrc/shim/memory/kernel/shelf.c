@@ -20,7 +20,7 @@ bool shelf_put(struct object *object)
     if (table_find(&shelf, key) || !table_reserve(&shelf, 1))
         return false;
     table_add(&shelf, key)->owner = object;
-    ADD(usage_of(object->card)->parked, object->bytes);
+    usage_park(object->card, usage_of(object->card)->parked + object->bytes);
     return true;
 }
 
@@ -48,27 +48,33 @@ bool shelf_give_way(void)
     return true;
 }
 
-/* A request that fails for another reason than a full card only leaves its piece unsecured. */
-struct card *shelf_secure(void)
+/* False if the card is full. Any other failure only leaves the piece unsecured. */
+static bool stand_in(uint32_t device, uint32_t handle, uint64_t bytes)
+{
+    /* Zeros follow it, for the fields that we do not declare. */
+    struct memory_start memory[4] = {{client, .attributes = SCATTERED, .size = bytes}};
+    return make(device, handle, CLASS_VIDEO_MEMORY, memory).status != STATUS_NO_MEMORY;
+}
+
+struct card *shelf_secure(const uint64_t margins[HS_CARDS])
 {
     if (!shelf.count || (fd = open("/dev/nvidiactl", O_RDWR | O_CLOEXEC)) < 0)
         return NULL;
     if (!(client = make(0, 0, CLASS_CLIENT, NULL).handle))
         hs_close(fd);
-    uint32_t devices = 0;
-    for (size_t i = 0; client && i < shelf.size; i++) {
-        const struct object *object = shelf.entries[i].owner;
-        if (!object)
-            continue;
-        uint32_t device = object->card->index + 1;
-        /* Each has zeros after it, for the fields that we do not declare. */
-        struct device_start card[32] = {{object->instance}};
-        struct memory_start memory[4] = {{client, .attributes = SCATTERED, .size = object->bytes}};
-        if (!(devices >> device & 1))
-            make(client, device, CLASS_DEVICE, card);
-        devices |= 1U << device;
-        shelf.entries[i].value = HS_CARDS + 1 + i;
-        if (make(device, HS_CARDS + 1 + i, CLASS_VIDEO_MEMORY, memory).status == STATUS_NO_MEMORY) {
+    uint32_t devices[HS_CARDS] = {0};
+    uint32_t handles = 0;
+    for (struct entry *entry = shelf.entries; client && entry < shelf.entries + shelf.size;
+         entry++) {
+        const struct object *object = entry->owner;
+        uint32_t *device = object ? &devices[object->card->index] : NULL;
+        if (device && !*device) {
+            make(client, *device = ++handles, CLASS_DEVICE,
+                 (struct device_start[32]){{object->instance}});
+            if (margins[object->card->index])
+                stand_in(*device, ++handles, margins[object->card->index]);
+        }
+        if (device && !stand_in(*device, entry->value = ++handles, object->bytes)) {
             shelf_give_way();
             return object->card;
         }
@@ -85,6 +91,7 @@ void shelf_take(uint32_t handle, struct request *request)
     if (entry) {
         request->kind = object->kind;
         usage_of(request->card)->pending += request->reserved = object->bytes;
+        usage_park(request->card, excess(usage_of(request->card)->parked, object->bytes));
         table_remove(&shelf, entry);
     }
     memory_unlock();
@@ -104,6 +111,9 @@ void shelf_close(void)
     }
     free(shelf.entries);
     shelf = (struct table){0};
+    EACH_CARD (card) {
+        usage_park(card, 0);
+    }
     STORE(shelf_state, SHELF_CLOSED);
     memory_unlock();
 }
