@@ -10,6 +10,7 @@ import yaml
 from examples.priority import Figures, Row
 from tests.support import ROOT
 from tests.support.commands import host
+from tests.support.tools import slow
 
 EXAMPLES = ROOT / "examples"
 
@@ -49,6 +50,7 @@ def test_sizing_a_job(lab):
     assert result.stdout.endswith("It runs in 1456m, with 0 refusals.\n"), result.stderr
 
 
+@slow
 def test_eight_notebooks_take_turns(lab):
     lab.machine(cards=(24576,))
     result = host(lab).run(sys.executable, EXAMPLES / "notebooks.py", "--sim")

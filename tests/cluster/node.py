@@ -156,10 +156,11 @@ class Node:
             if "serving" in next(said) and "watching" in next(said):
                 return key.partition("/")[2]
 
-    def add_pod(self, name, command, namespace="default", mib=2000, cores=0, **metadata):
+    def add_pod(self, name, command, namespace="default", mib=2000, cores=0, env=(), **metadata):
         """Gives its container, once that has started."""
         limits = {"nvidia.com/gpumem": mib, "nvidia.com/gpucores": cores}
         container = {"command": list(map(str, command)), "resources": {"limits": limits}}
+        container["env"] = [{"name": key, "value": value} for key, value in dict(env).items()]
         self.cluster.add_pod(name, self.name, namespace, container, metadata)
         wait_for(lambda: f"{namespace}/{name}" in self.pods or self._failure)
         return self.containers[f"{namespace}/{name}", "main"]

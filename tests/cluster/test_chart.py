@@ -204,6 +204,19 @@ def test_the_report_tells_pods_of_one_name_apart(cluster, node, tmp_path):
 
 
 @slow
+def test_parking_by_the_plugin_and_by_the_chart(cluster, node):
+    cluster.helm("install", "hamipy", CHART, "--set", "parkIdle=1h")
+    new_agent(node)
+    first, _second = (
+        node.add_pod(name, COMMAND, mib=30000, env={"HAMIPY_PARK": "on"}) for name in ("a", "b")
+    )
+    assert first.ask(100) == "0"
+    assert "The slice was parked" in cluster.plugin("park", "--timeout", "1m", "a")
+    assert "parked in host memory" in cluster.plugin("top", "a")
+    assert "The slice is awake" in cluster.plugin("resume", "default/a")
+
+
+@slow
 def test_the_plugin_events_and_pods_with_no_library(cluster, node, tmp_path):
     cluster.helm("install", "hamipy", CHART)
     new_agent(node)

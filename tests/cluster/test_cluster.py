@@ -9,7 +9,7 @@ import pytest
 import yaml
 
 from tests.cluster.servers import EXAMPLES, Cluster, prometheus
-from tests.coordinator.files import MIB, HamiFile, OurFile
+from tests.coordinator.files import EXTENSION, MIB, HamiFile, OurFile
 from tests.coordinator.running import Daemon, hamipy
 from tests.support import ROOT, wait_for
 
@@ -141,6 +141,7 @@ def test_prometheus_scrapes_it_and_the_dashboard_and_alerts_work(cluster, lab, t
     root = tmp_path / "vgpu"
     tenant = OurFile(root / f"containers/{cluster.add_pod('tenant')}_main/x.cache", cores=30)
     process = tenant.join(7, 256 * MIB, 1800 * MIB, busy=30)
+    tenant.poke(EXTENSION + 96, "2Q", 1, 10**9)  # it has woken once, in a second
     high = HamiFile(root / "containers/high_main/x.cache", priority=0)
     HamiFile(root / "containers/cut_main/x.cache").path.write_text("cut")
     start = time.monotonic()

@@ -133,8 +133,11 @@ def test_a_stranger_is_told_by_number_or_by_size(node):
         processes = tuple(enumerate(sizes))
         return has_stranger(CardInfo(0, "", "", used=used, processes=processes), tenants)
 
-    assert not judged(known + 20 * MIB, known) and not judged(known) and not judged(known, None, 0)
-    assert judged(known, known, None) and judged(known + 300 * MIB)
+    assert not judged(known + 20 * MIB, known)
+    assert not judged(known)
+    assert not judged(known, None, 0)
+    assert judged(known, known, None)
+    assert judged(known + 300 * MIB)
 
 
 @pytest.mark.parametrize("fate", ["kill", "stop"])
@@ -190,7 +193,8 @@ def test_the_commands_and_the_views(node):
 
         node.lab.sim.delay("cuCheckpointProcessRestore", 0.3)
         said = hamipy(worker.pod, "resume")
-        assert "1 copying to the card" in said and "The slice is awake" in said
+        assert "1 copying to the card" in said
+        assert "The slice is awake" in said
         assert "the last of 1 wake-up took 0." in hamipy(worker.pod, "smi")
         assert [*map(daemon.page().value, names)] == [0, 364 * MIB, 1]
         assert 0.3 <= daemon.page().value("hamipy_last_wake_seconds") < 10

@@ -88,7 +88,8 @@ def test_a_linked_library_that_is_loaded_while_it_is_parked(pod):
 def test_the_gate_passes_every_argument_on(lab):
     words = [f"long a{n}" for n in range(18)]
     source = f"""int cuMany({", ".join(words)}, float x, float y) {{
-        return {" + ".join(f"(a{n} == {n + 1})" for n in range(18))} + (x == 1.5) + (y == 2.5); }}"""
+        return {" + ".join(f"(a{n} == {n + 1})" for n in range(18))}
+            + (x == 1.5) + (y == 2.5); }}"""
     pod = lab.pod("1000m", LD_LIBRARY_PATH=drivers_in_front(source), **ON)
     program = """
         from ctypes import *
@@ -102,6 +103,13 @@ def test_the_gate_passes_every_argument_on(lab):
     """
     assert pod.python(program) == "20\nlibhamipy.so\n"
     assert pod.python(program, HAMIPY_PARK=None) == "20\nlibcuda.so.1\n"
+
+
+def test_a_name_that_is_missing_leaves_the_loaders_error(pod):
+    worker = pod.worker()
+    for handle in (None, worker.dlopen("libcuda.so.1")):
+        assert worker.dlsym(handle, "cuNothing") == 0
+        assert "undefined symbol: cuNothing" in worker.dlerror()
 
 
 def test_a_slice_that_has_not_opted_in_pays_nothing_and_is_refused(lab):
@@ -239,15 +247,11 @@ OBSTACLES = {
 def test_what_cannot_be_parked_is_refused_before_anything_moves(pod, cause):
     plain, odd = notebook(pod), notebook(pod)
     OBSTACLES[cause](odd)
-    with (
-        pod.sim.delay("cuCheckpointProcessCheckpoint", 0.001) as moves,
-        pytest.raises(ParkError, match=f"^cannot park the slice: process {odd.pid} {cause}"),
-    ):
-        try:
-            park(pod.cache)
-        finally:
-            wait_for(lambda: stages(pod), ["awake"] * 2)
-            assert moves.hits == 0
+    moves = pod.sim.delay("cuCheckpointProcessCheckpoint", 0.001)
+    with pytest.raises(ParkError, match=f"^cannot park the slice: process {odd.pid} {cause}"):
+        park(pod.cache)
+    wait_for(lambda: stages(pod), ["awake"] * 2)
+    assert moves.hits == 0
     assert_intact(plain)
     assert pod.charged() >= 2 * (EACH + SCRATCH)
 
@@ -409,7 +413,8 @@ def test_the_command_is_killed_or_stopped_at_each_step(pod, step, number):
 
 def test_it_ends_and_forks_without_waking_even_on_a_full_card(pod):
     source = """void *context; int cuCtxDestroy_v2(void *); int atexit(void (*)(void));
-        static void end(void) { cuCtxDestroy_v2(context); } void keep(void *c) { context = c; atexit(end); }"""
+        static void end(void) { cuCtxDestroy_v2(context); }
+        void keep(void *c) { context = c; atexit(end); }"""
     library = compile_c(source, paths.sim_dir() / "libcuda.so.1", name="tidy.so")
     worker = notebook(pod)
     worker.call(worker.dlsym(worker.dlopen(library), "keep"), worker.context)

@@ -56,15 +56,15 @@ static CUresult refuse_to_start(void)
     return CUDA_ERROR_NOT_SUPPORTED;
 }
 
-static struct route route_cuda(void *handle, const char *name)
+/* The gate's door, if the process has one and the look-up leads to libcuda or to our hook. */
+static void *door_for(void *handle, const char *name)
 {
-    struct route route = lookup_driver_name(handle, name, LIB_CUDA, stands_aside);
     if (!driver_find(LIB_CUDA, false) || stands_aside() || !LOAD(gate_wanted))
-        return route;
+        return NULL;
     void *theirs = driver_symbol(LIB_CUDA, name);
-    void *found = route.jump && handle != RTLD_NEXT ? libc_dlsym(handle, name) : theirs;
+    void *found = handle == RTLD_NEXT ? theirs : libc_dlsym(handle, name);
     bool is_drivers = theirs && (found == theirs || found == resolver_substitute("", theirs));
-    return is_drivers ? (struct route){gate_find(name), NULL} : route;
+    return is_drivers ? gate_find(name) : NULL;
 }
 
 static __attribute__((noinline)) struct route route(void *handle, const char *name, void *caller)
@@ -79,8 +79,11 @@ static __attribute__((noinline)) struct route route(void *handle, const char *na
         if (starts && libc_dlsym(handle, name))
             return (struct route){refuse_to_start, NULL};
     }
-    if (is_cuda_name(name))
-        return route_cuda(handle, name);
+    if (is_cuda_name(name)) {
+        void *door = door_for(handle, name);
+        return door ? (struct route){door, NULL}
+                    : lookup_driver_name(handle, name, LIB_CUDA, stands_aside);
+    }
     if (!strncmp(name, "nvml", 4))
         return lookup_driver_name(handle, name, LIB_NVML, stands_aside);
     return (struct route){NULL, next_dlsym()};
