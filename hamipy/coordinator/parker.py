@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import logging
 import os
+import time
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -50,7 +51,7 @@ def has_stranger(info: CardInfo, tenants: Sequence[Tenant]) -> bool:
 
 
 class Parker:
-    """It only gives orders, one at a time on each card, and never waits for them."""
+    """It only gives orders, one at a time, and never waits for them."""
 
     def __init__(self, idle: float, shared: Path) -> None:
         self._limit, self._sign, self._sweep_at = idle, shared / "hamipy.parking", 0.0
@@ -65,10 +66,11 @@ class Parker:
     def look(
         self, pulses: dict[CacheFile, Pulse], cards: Callable[[], list[CardInfo]], now: float
     ) -> None:
-        with suppress(OSError):  # a process waits for us only if this is fresh
+        with suppress(OSError):  # a process waits for us only if this is fresh; see full_card.c
             open_to_all(self._sign.parent)
             os.close(os.open(self._sign, os.O_CREAT | os.O_NOFOLLOW | os.O_NONBLOCK, 0o644))
-            os.utime(self._sign, follow_symlinks=False)
+            has_use = any(pulse.called_at for pulse in pulses.values())
+            os.utime(self._sign, (time.time() * has_use, time.time()), follow_symlinks=False)
         self._since, self._lasting = self._lasting, {}
         self._rests = {
             file: rest
@@ -86,17 +88,26 @@ class Parker:
         self._sweep_at = now + _SWEEP
         tenants = self._read(pulses, now)
         infos = cards()  # after the files, so that a wish that has come true is not acted on
-        strange = {info.uuid for info in infos if has_stranger(info, tenants[info.uuid])}
-        barred = {one.file for uuid in strange for one in tenants[uuid] if one.card.used}
-        for info in infos:
+        for info in (info for info in infos if has_stranger(info, tenants[info.uuid])):
+            self._bar(info, tenants[info.uuid], now)
+        moving = {
+            one.file: stages
+            for on_card in tenants.values()
+            for one in on_card
+            if (stages := {process.stage for process in one.snapshot.processes} & {*MOVING})
+            and not any(card.room_awaited for card in one.snapshot.cards)
+            and self._age(one.file, now) < RETRY
+        }
+        victims = [self._choose(info, tenants[info.uuid], moving, now) for info in infos]
+        self._sweep_at = now if moving or any(victims) else self._sweep_at
+        # Each checks the host's memory for itself alone, so only one leaves at a time.
+        victim = next(filter(None, victims), None)
+        if victim and all(stages == {"returning"} for stages in moving.values()):
+            name, idle = victim.file.path.parent.name, self._idle[victim.file]
+            log.info("parking %s, which has been idle for %.0f s", name, idle)
+            self._rests[victim.file] = pulses[victim.file].called_at, now + RETRY
             with suppress(CacheError):
-                victim = self._choose(info, tenants[info.uuid], info.uuid in strange, now)
-                if victim and victim.file not in barred:
-                    idle, name = self._idle.pop(victim.file), victim.file.path.parent.name
-                    log.info("parking %s, which has been idle for %.0f s", name, idle)
-                    self._rests[victim.file] = pulses[victim.file].called_at, now + RETRY
-                    self._sweep_at = now
-                    give_order(victim.file, victim.snapshot)
+                give_order(victim.file, victim.snapshot)
 
     def close(self) -> None:
         with suppress(OSError):
@@ -118,44 +129,42 @@ class Parker:
         """For how long this has been so at every look."""
         return now - self._lasting.setdefault(what, self._since.get(what, now))
 
+    def _bar(self, info: CardInfo, tenants: list[Tenant], now: float) -> None:
+        """A slice that has just begun looks like a stranger too, until we have found its file."""
+        is_sure = self._age(info.uuid, now) >= _SWEEP
+        for one in (one for one in tenants if one.card.used and one.file in self._idle):
+            self._idle[one.file] = 0
+            if is_sure:
+                del self._idle[one.file]
+            if is_sure and info.uuid not in self._warned:
+                self._warned.add(info.uuid)
+                log.warning(
+                    "card %d has a process without hamipy, so nothing is parked", info.index
+                )
+
     def _choose(
-        self, info: CardInfo, tenants: list[Tenant], is_strange: bool, now: float
+        self, info: CardInfo, tenants: list[Tenant], moving: Container[CacheFile], now: float
     ) -> Tenant | None:
         """It also tells each slice that waits for room whether to go on waiting."""
-        askers = [one for one in tenants if one.card.room_awaited]
-        moves = [
-            self._age(one.file, now)
-            for one in tenants
-            if (one.card.used or one.card.parked)
-            and not one.card.room_awaited
-            and any(process.stage in MOVING for process in one.snapshot.processes)
-        ]
-        self._sweep_at = now if moves else self._sweep_at
-        if min(moves, default=RETRY) < RETRY:
-            for one in askers:
-                one.file.offer_help(_HELP)
-            return None
-        idle = self._idle
+        idle, free = self._idle, info.free or 0
+        is_busy = any(one.file in moving and (one.card.used or one.card.parked) for one in tenants)
         parkable = [one for one in tenants if one.card.used and one.file in idle]
         parkable.sort(key=lambda one: -idle[one.file])
         victim = next((one for one in parkable if idle[one.file] >= self._limit), None)
-        # A slice that has just begun looks like a stranger until we have found its file.
-        is_barred = is_strange and self._age(info.uuid, now) >= _SWEEP
-        if is_barred and parkable and info.uuid not in self._warned:
-            self._warned.add(info.uuid)
-            log.warning("card %d has a process without hamipy, so nothing is parked", info.index)
-        for asker in askers:
-            others = [one for one in parkable if one is not asker and not is_barred]
-            wanted, waited = asker.card.room_awaited, self._age((asker.file, info.uuid), now)
-            # If the room is there and still no use, it is in pieces.
-            short = max(wanted - (info.free or 0), waited > IDLE_ENOUGH)
+        used, parked = sum(t.card.used for t in tenants), sum(t.card.parked for t in tenants)
+        for asker in (one for one in tenants if one.card.room_awaited):
+            others = [one for one in parkable if one is not asker]
+            wanted = asker.card.room_awaited
+            waited = self._age((asker.file, info.uuid, parked), now)  # since the last move
+            # If it still waits though the room is there, it may need a little more than it knows.
+            short = wanted - free + _UNEXPLAINED * (waited > IDLE_ENOUGH and wanted <= free)
+            is_possible = used - sum(t.card.used for t in others) + wanted <= free + (
+                info.used or 0
+            )
             ready = sum(one.card.used for one in others if idle[one.file] >= IDLE_ENOUGH)
-            fixed = sum(one.card.used for one in tenants) - sum(one.card.used for one in others)
-            is_possible = fixed + wanted <= (info.free or 0) + (info.used or 0)
-            is_served = is_possible and 0 < short <= ready
-            if is_served:
-                victim = others[0]
-                del self._lasting[asker.file, info.uuid]
-            hopes = is_possible and waited < (PATIENCE if others or is_strange else IDLE_ENOUGH)
-            asker.file.offer_help(_HELP if is_served or (hopes and not is_barred) else 0)
-        return victim
+            is_served = 0 < short <= ready
+            victim = others[0] if is_served else victim
+            hopes = is_possible and waited < (PATIENCE if others and short > 0 else IDLE_ENOUGH)
+            with suppress(CacheError):
+                asker.file.offer_help(_HELP if is_busy or is_served or hopes else 0)
+        return None if is_busy else victim

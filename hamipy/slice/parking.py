@@ -84,22 +84,23 @@ def park(
 ) -> Snapshot:
     """Move the GPU memory of all of a slice's processes to the host, or of none.
 
-    Gives the slice as it stands then; a process that has called CUDA since is awake again. Raises
+    Gives the slice as it stands then; if it has called CUDA since, it is awake again. Raises
     ParkError with the cause. `progress` is given a line now and then. It is experimental.
     """
     with _opened(cache) as file:
         if reason := obstacle(snapshot := file.read()):
             raise ParkError(f"cannot park the slice: {reason}")
-        serial, began = give_order(file, snapshot), time.monotonic()
+        # With nothing to move, the order only ends a `resume` that still waits.
+        first = lib.HS_PARK if any(card.used for card in snapshot.cards) else lib.HS_AGREED
+        serial, began = give_order(file, snapshot, first), time.monotonic()
         for snapshot in _watch(file, timeout, progress):
             verb = snapshot.parking.order - serial
-            is_moving = any(one.stage in MOVING for one in snapshot.processes)
-            is_on_card = any(use.total for one in snapshot.processes for use in one.uses)
-            if verb == lib.HS_REFUSED:
+            if verb not in (lib.HS_PARK, lib.HS_AGREED, lib.HS_WAKE):
                 time.sleep(0.01)  # the reason is written just after
                 reason = "".join(filter(str.isprintable, file.read().parking.refusal))
-                raise ParkError(f"cannot park the slice: {reason or 'the order was withdrawn'}")
-            if not is_moving and (verb != lib.HS_PARK or not is_on_card):
+                raise ParkError(f"cannot park the slice: {reason or 'another order came'}")
+            is_moving = any(one.stage in MOVING for one in snapshot.processes)
+            if not is_moving and (verb != lib.HS_PARK or not any(c.used for c in snapshot.cards)):
                 break
             if verb == lib.HS_PARK and time.monotonic() > began + _ANSWER:
                 file.order_parking(serial + lib.HS_REFUSED)

@@ -204,16 +204,15 @@ def test_the_report_tells_pods_of_one_name_apart(cluster, node, tmp_path):
 
 
 @slow
-def test_parking_by_the_plugin_and_by_the_chart(cluster, node):
+def test_parking_by_the_plugin_and_by_the_chart(cluster, node, lab):
     cluster.helm("install", "hamipy", CHART, "--set", "parkIdle=1h")
     new_agent(node)
-    first, _second = (
-        node.add_pod(name, COMMAND, mib=30000, env={"HAMIPY_PARK": "on"}) for name in ("a", "b")
-    )
-    assert first.ask(100) == "0"
+    whole = lab.sim.truth().cards[0].total >> 20
+    assert node.add_pod("a", COMMAND, env={"HAMIPY_PARK": "on"}).ask(100) == "0"
     assert "The slice was parked" in cluster.plugin("park", "--timeout", "1m", "a")
-    assert "parked in host memory" in cluster.plugin("top", "a")
     assert "The slice is awake" in cluster.plugin("resume", "default/a")
+    assert node.add_pod("b", COMMAND, mib=whole).ask(whole - 300) == "0"
+    assert "parked in host memory" in cluster.plugin("top", "a")
 
 
 @slow

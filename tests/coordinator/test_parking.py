@@ -102,6 +102,51 @@ def test_a_slice_that_refuses_is_passed_over(node):
     )
 
 
+def test_one_that_keeps_refusing_does_not_keep_an_allocation_waiting(node):
+    odd, busy = node.notebook("odd", 3000), node.notebook("busy", 3000)
+    odd.cuMemAllocManaged(U64, MIB, 1)
+    asker = node.pod("asker").worker()
+    with node.coordinator():
+        asker.send("cuMemAlloc_v2", U64(), 3000 * MIB)
+        for tick in range(200):
+            (busy if tick % 20 else odd).cuCtxGetCurrent(U64)
+            if asker.finished(0.1):
+                break
+        assert (asker.finished(), asker.receive()) == (True, cuda.OUT_OF_MEMORY)
+
+
+def test_an_error_that_the_card_did_not_cause_parks_nobody(node):
+    idle, asker = node.notebook("idle"), node.pod("asker").worker()
+    node.lab.sim.fail("cuMemAlloc", times=None, pid=asker.pid)
+    with node.coordinator():
+        assert not cuda.fits(asker, 100 * MIB)
+    assert idle.pod.read().parking.order == 0
+
+
+def test_a_slice_that_also_uses_a_strangers_card_is_passed_over(node):
+    node.lab.machine(cards=(8192, 8192))
+    node.lab.bare().worker(device=1)
+    wide = node.notebook("wide", 3000).use_device(1)
+    time.sleep(0.3)
+    other, asker = node.notebook("other", 3000), node.pod("asker").worker()
+    with node.coordinator():
+        allocate(asker, 3000 * MIB)
+    assert stages_of(wide, other) == ["awake", "parked"]
+
+
+def test_two_slices_of_two_processes_that_all_call_at_once(node):
+    workers = []
+    for name in "ab":
+        pod = node.pod(name, **ON)
+        workers += [notebook(pod, 3000), notebook(pod, 3000)]
+        park(pod.cache)
+    with node.coordinator():
+        for index in (0, 2, 1, 3):
+            ask_for_secret(workers[index])
+        for worker in workers:
+            assert_answered(worker)
+
+
 def test_eight_notebooks_that_all_call_at_once(node):
     with node.coordinator():
         workers = [node.notebook(f"n{number}", 3072) for number in range(8)]
@@ -154,8 +199,8 @@ def test_the_coordinator_is_killed_or_stopped_while_it_makes_room(node, fate):
         assert_intact(first, second)
 
 
-def test_without_a_coordinator_that_parks_a_full_card_is_refused_at_once(node):
-    node.notebook("idle", 5000)
+def test_a_full_card_is_refused_at_once_unless_a_coordinator_may_park_somebody(node):
+    notebook(node.pod("plain"), 5000)
     asker, sign = node.pod("asker").worker(), node.lab.sim.path.with_name("hamipy.parking")
 
     def attempts():
@@ -164,11 +209,13 @@ def test_without_a_coordinator_that_parks_a_full_card_is_refused_at_once(node):
             return calls.hits
 
     with node.coordinator() as daemon:
-        assert sign.exists()
+        assert attempts() == 1
+        node.notebook("idle", 100)
+        wait_for(lambda: attempts() > 1)
         daemon.stop()
-    assert attempts() == 1
+    assert (sign.exists(), attempts()) == (False, 1)
     sign.touch()
-    os.utime(sign, (0, time.time() - 5))
+    os.utime(sign, (time.time() - 5,) * 2)
     assert attempts() == 1
 
 

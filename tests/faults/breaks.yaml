@@ -317,3 +317,27 @@
   new: "return ("
   tests: shim/test_modes.py
   only: off_reaches
+- name: restore without taking the room first
+  file: shim/control/parking.c
+  old: "return shelf_secure(margins);"
+  new: "return NULL;"
+  tests: mock/test_parking.py
+  only: neighbour_that_grows
+- name: let a restore learn that the card is full
+  file: shim/memory/kernel/requests.c
+  old: "bool restores = LOAD(shelf_state) == SHELF_EMPTYING;"
+  new: "bool restores = false;"
+  tests: mock/test_parking.py
+  only: loses_nothing
+- name: park without waiting for the others
+  file: shim/control/parking.c
+  old: "else if (!pid)"
+  new: "else if (true)"
+  tests: shim/test_parking.py
+  only: stopped_process_keeps
+- name: wake with no turn
+  file: shim/memory/full_card.c
+  old: "errno == EWOULDBLOCK"
+  new: "false"
+  tests: shim/test_parking.py
+  only: wake_at_once

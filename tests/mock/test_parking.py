@@ -78,10 +78,9 @@ def test_the_drivers_own_lock_lets_calls_through_that_then_crash(mock):
         worker.cuEventQuery(event)
 
 
-@pytest.mark.parametrize("path", ["kernel", "api"])
-def test_each_kind_of_memory_leaves_the_card_and_comes_back(mock, path):
+def test_each_kind_of_memory_leaves_the_card_and_comes_back(mock):
     mock.machine(cards=2, context_overhead=38 * MIB)
-    pod = mock.pod("1000m", cores=50, HAMIPY_MEMORY_PATH=path, **ON)
+    pod = mock.pod("1000m", cores=50, **ON)
     worker, other = notebook(pod, route="resolver"), notebook(pod, device=1)
     mapped = cuda.map_handle(worker, cuda.create(worker, 4 * MIB), 4 * MIB)
     worker.cuMemSetAccess(mapped, 4 * MIB, cuda.packed("3i", 1, 0, 3), 1)
@@ -102,6 +101,12 @@ def test_each_kind_of_memory_leaves_the_card_and_comes_back(mock, path):
     worker.cuMemFree_v2(worker.place - 10 * MIB)
     assert pod.charged() == used(mock) == before[0][0] - 20 * MIB
     assert worker.output() == other.output() == ""
+
+
+def test_the_fallback_is_refused(mock):
+    worker = notebook(mock.pod("1000m", HAMIPY_MEMORY_PATH="api", **ON))
+    with pytest.raises(ParkError, match="on the fallback, where its room could not be secured"):
+        park(worker.pod.cache)
 
 
 def test_a_full_slice_on_a_full_card(mock):
@@ -155,7 +160,7 @@ def test_the_coordinator_helps_a_restore_whose_room_was_taken(mock):
     wait_for(lambda: "parked, and waits" in worker.output())
     with coordinator(mock, root):
         assert_answered(worker)
-    assert stages(idle.pod) == ["parked"]
+    assert_intact(idle)
 
 
 def test_wakers_and_a_grower_race_for_one_room(mock):

@@ -76,12 +76,14 @@ def test_a_call_that_has_no_hook_wakes_it(pod, route):
     assert_intact(worker)
 
 
-def test_a_linked_library_that_is_loaded_while_it_is_parked(pod):
+@pytest.mark.parametrize("by_handle", [True, False])
+def test_a_linked_library_that_is_loaded_while_it_is_parked(pod, by_handle):
     source = "int cuDeviceGetCount(int *); int count(int *n) { return cuDeviceGetCount(n); }"
     library = compile_c(source, paths.sim_dir() / "libcuda.so.1", name="late.so")
     worker = notebook(pod)
     park(pod.cache)
-    count = worker.dlsym(worker.dlopen(library, os.RTLD_LAZY), "count")
+    handle = worker.dlopen(library, os.RTLD_LAZY | os.RTLD_GLOBAL)
+    count = worker.dlsym(handle if by_handle else None, "count")
     assert (worker.call(count, INT()), stages(pod)) == (0, ["awake"])
 
 
@@ -130,7 +132,7 @@ def test_the_variable(lab):
         parkable("10m")
 
 
-def test_all_park_each_wakes_for_itself_and_resume_wakes_the_rest(pod):
+def test_all_park_and_all_wake_at_a_call_or_by_resume(pod):
     first, *others = (notebook(pod) for _ in range(3))
     bystander, lines = pod.process(), []
     bystander.cuInit(0)
@@ -139,11 +141,42 @@ def test_all_park_each_wakes_for_itself_and_resume_wakes_the_rest(pod):
     assert "of 3 processes parked" in lines[0]
     assert park(pod.cache).cards[0].parked == 3 * EACH
     assert_intact(first)
-    assert stages(pod) == ["awake", "parked", "parked", "awake"]
+    wait_for(lambda: stages(pod), ["awake"] * 4)
     assert park(pod.cache).cards[0].used == 0
     assert resume(pod.cache).cards[0].used == pod.held() == 3 * (EACH + SCRATCH)
     assert_intact(first, *others)
-    assert resume(pod.cache).parking.wakes == 4
+    assert resume(pod.cache).parking.wakes == 6
+
+
+def test_none_wakes_until_there_is_room_for_all(pod):
+    first, second = notebook(pod), notebook(pod)
+    park(pod.cache)
+    with pod.sim.add_neighbour(2048 - 400):
+        ask_for_secret(first)
+        wait_for(lambda: pod.read().cards[0].room_awaited, 2 * (EACH + SCRATCH))
+        second.kill()
+        assert_answered(first)
+
+
+def test_an_order_that_another_replaces_is_no_success(pod):
+    worker = notebook(pod)
+    pod.sim.delay("cuCheckpointProcessLock", 0.3, times=1)
+    with CacheFile(pod.cache, write=True) as file, pytest.raises(ParkError, match="another order"):
+        park(file, progress=lambda _: give_order(file, file.read(), lib.HS_WAKE))
+    assert_intact(worker)
+
+
+def test_a_look_up_that_holds_the_loaders_lock_does_not_wait_for_our_thread(pod):
+    """As threadpoolctl makes them."""
+    source = """#include <dlfcn.h>
+        #include <link.h>
+        #include <unistd.h>
+        static int look(struct dl_phdr_info *info, size_t size, void *libc) {
+            usleep(500000);
+            return dlsym(libc, "getpid") != 0; }
+        int walk(void) { return dl_iterate_phdr(look, dlopen("libc.so.6", RTLD_LAZY)); }"""
+    worker = notebook(pod)
+    assert worker.call(worker.dlsym(worker.dlopen(compile_c(source, name="w.so")), "walk")) == 1
 
 
 def test_on_two_cards_it_waits_for_the_one_that_is_full(lab):
@@ -361,7 +394,9 @@ def test_a_process_is_killed_or_stopped_at_each_step(pod, stage, fate):
         order_to_park(pod)
     if stage in ("parked", "waiting", "returning"):
         neighbour.release()
-    if fate == "kill" or stage in ("ready", "leaving"):
+    if stage == "returning":
+        wait_for_stage(survivor, "awake")
+    elif fate == "kill" or stage in ("ready", "leaving"):
         wait_for_stage(survivor, "parked")
     elif stage in ("awake", "preparing"):
         wait_for_stage(survivor, "ready")

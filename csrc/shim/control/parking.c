@@ -31,6 +31,8 @@ static void publish(enum hs_stage next)
 {
     static uint64_t calls;
     uint64_t before = SWAP(calls, LOAD(gate.calls));
+    /* A call that waits for room does not keep the slice's other processes on the card. */
+    bool has_called = (calls != before || (uint32_t)calls) && next != HS_WAITING;
     __atomic_store_n(&stage, next, __ATOMIC_SEQ_CST);
     memory_lock();
     EACH_CARD (card) {
@@ -38,7 +40,7 @@ static void publish(enum hs_stage next)
     }
     for (int i = 0; i < shim.slices.depth && LOAD(own_slot(i)->state) != SLOT_LEAVING; i++) {
         struct slice *slice = shim.slices.at[i];
-        if (calls != before || (uint32_t)calls || !LOAD(slice->cache->ours.parking.called_at))
+        if (has_called || !LOAD(slice->cache->ours.parking.called_at))
             STORE(slice->cache->ours.parking.called_at, hs_now());
         STORE(slice->cache->mirrors[slice->slot].stage, serial + next);
     }
@@ -97,6 +99,8 @@ static bool is_fit(void)
 {
     if (!real.cuCheckpointProcessLock)
         return OBJECT("has a driver without the checkpoint calls, which came with 570");
+    if (on_fallback() && kernel_is_seen())
+        return OBJECT("charges memory on the fallback, where its room could not be secured");
     EACH_CARD (card) {
         if (usage_total(card) && free_on(card) == UINT64_MAX)
             return OBJECT("cannot learn the card's free memory from NVML");
@@ -255,11 +259,9 @@ static void take_orders(void)
     slices_rejoin();
     for (int i = 0; i < shim.slices.depth; i++) {
         uint32_t order = LOAD(cache_at(i)->ours.park_order);
-        if (SWAP(heard[i], order) == order)
+        if (SWAP(heard[i], order) == order || (i == level && order == serial + HS_AGREED))
             continue;
-        if (order % HS_ROUND == HS_PARK)
-            told_to_wake = false;
-        told_to_wake |= order % HS_ROUND == HS_WAKE || (i == level && order == serial + HS_REFUSED);
+        told_to_wake = order % HS_ROUND == HS_WAKE || (i == level && order == serial + HS_REFUSED);
         if (order % HS_ROUND == HS_PARK && stage == HS_AWAKE &&
             on_cards(cache_at(i), LOAD(shim.slices.at[i])->slot)) {
             level = i;
@@ -274,34 +276,59 @@ static bool is_to_wake(void)
     return LOAD(gate.knocked) || (told_to_wake && !LOAD(gate.exiting));
 }
 
+/* For all that were parked with us. Ranks that each had a part of the card could wait for ever. */
+static uint64_t needed_on(const struct card *card)
+{
+    const struct cache *cache = cache_at(level);
+    uint64_t needed = 0;
+    for (int i = 0; i < slots_used(&cache->ours); i++) {
+        uint64_t parked = LOAD(cache->mirrors[i].memory[card->entry[level]].parked);
+        if (parked && LOAD(cache->mirrors[i].stage) / HS_ROUND == serial / HS_ROUND)
+            needed += parked + SCRATCH;
+    }
+    return max64(needed, usage_of(card)->parked ? usage_of(card)->parked + SCRATCH : 0);
+}
+
 /* Gives a card that lacks it, or NULL. What the driver takes with no request of its own must be
  * left free, so we hold as much again, in case a neighbour takes that. */
 static struct card *secure_room(void)
 {
     uint64_t margins[HS_CARDS] = {0};
+    slices_sweep();
     EACH_CARD (card) {
-        const struct usage *usage = usage_of(card);
-        uint64_t room = usage->parked ? free_on(card) : UINT64_MAX;
-        if (room < usage->parked + SCRATCH)
+        uint64_t needed = needed_on(card);
+        uint64_t room = needed ? free_on(card) : 0;
+        if (room < needed)
             return card;
-        uint64_t spare = (room - usage->parked - SCRATCH) & -card->page;
-        margins[card->index] = min64(spare, usage->driver + SCRATCH);
+        margins[card->index] =
+            min64((room - needed) & -card->page, usage_of(card)->driver + SCRATCH);
     }
     return shelf_secure(margins);
+}
+
+static void wake_the_others(void)
+{
+    uint32_t *order = &cache_at(level)->ours.park_order;
+    uint32_t seen = LOAD(*order);
+    if (!told_to_wake && seen % HS_ROUND != HS_PARK)
+        CAS(*order, seen, seen - seen % HS_ROUND + HS_WAKE);
+    hs_futex_wake(order);
 }
 
 static void wake(void)
 {
     uint64_t began = hs_now();
-    for (uint64_t since = 0; is_to_wake(); take_orders()) {
+    STORE(full_card_said, false);
+    for (; is_to_wake(); take_orders()) {
         publish(HS_WAITING);
         int turn = turn_begin(false);
         struct card *full = secure_room();
         if (full) {
             turn_end(turn);
-            full_card_wait(full, usage_of(full)->parked + SCRATCH, &since);
+            full_card_wait(full, needed_on(full));
             continue;
         }
+        wake_the_others();
         full_card_done();
         EACH_CARD (card) { /* no request will tell when the driver's own memory is back */
             ADD(usage_of(card)->parked, -min64(usage_of(card)->driver, usage_of(card)->parked));
@@ -329,7 +356,7 @@ static void *run(void *unused)
     while (stage != HS_LOST) {
         hs_futex_wait(&cache_at(0)->ours.park_order, heard[0], TICK);
         if (stage == HS_AWAKE) /* while it is parked, a caller at the gate may hold the loader */
-            libraries_gate();
+            libraries_gate(true);
         take_orders();
         if (stage == HS_PARKED && is_to_wake())
             wake();
@@ -342,7 +369,7 @@ void parking_start(void)
 {
     if (!gate_wanted || !CAS(stage, (enum hs_stage){HS_NOT_OPTED_IN}, HS_AWAKE))
         return;
-    libraries_gate();
+    libraries_gate(false);
     for (int i = 0; i < shim.slices.depth; i++)
         heard[i] = LOAD(cache_at(i)->ours.park_order);
     publish(HS_AWAKE);

@@ -69,12 +69,14 @@ static void *door_for(void *handle, const char *name)
 
 static __attribute__((noinline)) struct route route(void *handle, const char *name, void *caller)
 {
+    if (UNLIKELY(LOAD(gate.bell)) && !locks_held) {
+        KEEP_ERRNO;
+        libraries_gate(false);
+    }
     if (handle != RTLD_DEFAULT && handle != RTLD_NEXT) {
         KEEP_ERRNO;
         bool starts = !strcmp(name, "cuInit") || !strncmp(name, "cuGetProcAddress", 16);
         libcuda_rebind(handle);
-        if (UNLIKELY(LOAD(gate.bell)))
-            libraries_gate();
         starts = starts && libcuda_is_another(handle, caller) && !unhooked_driver_is_limited();
         if (starts && libc_dlsym(handle, name))
             return (struct route){refuse_to_start, NULL};
@@ -93,7 +95,7 @@ static __attribute__((noinline)) struct route route(void *handle, const char *na
 EARLY struct route dlsym_route(void *handle, const char *name, void *caller)
 {
     bool may_be_drivers = (name[0] == 'c' && name[1] == 'u') || (name[0] == 'n' && name[1] == 'v');
-    if (may_be_drivers || (handle != RTLD_DEFAULT && handle != RTLD_NEXT))
+    if (may_be_drivers || LOAD(gate.bell) || (handle != RTLD_DEFAULT && handle != RTLD_NEXT))
         return route(handle, name, caller);
     return (struct route){NULL, next_dlsym()};
 }

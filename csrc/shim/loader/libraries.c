@@ -123,15 +123,14 @@ struct links {
     } *list;
 };
 
-/* As of the latest binding. Under LOCK_SLICES. */
+/* As of the latest binding. Only callbacks touch it, and the loader runs one at a time. */
 static struct links gated;
 
 static void note_link(const char *name, void **slot, void *data)
 {
     struct links *links = data;
-    struct link *list = is_cuda_name(name) && *slot
-                            ? realloc(links->list, (links->count + 1) * sizeof *list)
-                            : NULL;
+    struct link *list =
+        is_cuda_name(name) ? realloc(links->list, (links->count + 1) * sizeof *list) : NULL;
     if (list) {
         links->list = list;
         list[links->count].slot = slot;
@@ -139,48 +138,54 @@ static void note_link(const char *name, void **slot, void *data)
     }
 }
 
+/* This and bind_links give 1 when all is bound. */
 static int find_links(struct dl_phdr_info *library, size_t size, void *data)
 {
     struct links *links = data;
     (void)size;
     links->adds = library->dlpi_adds;
     links->subs = library->dlpi_subs;
+    if (links->adds == gated.adds && links->subs == gated.subs)
+        return 1;
     if (links->passed++ >= gated.passed || links->subs != gated.subs)
         each_import(library->dlpi_addr, library->dlpi_phdr, note_link, links);
     return 0;
 }
 
-/* Gives 1 unless the libraries have changed meanwhile. */
 static int bind_links(struct dl_phdr_info *library, size_t size, void *data)
 {
     const struct links *links = data;
     (void)size;
     if (links->adds != library->dlpi_adds || links->subs != library->dlpi_subs)
         return -1;
-    for (size_t i = 0; i < links->count; i++)
-        rebind(links->list[i].slot, links->list[i].door);
+    for (const struct link *link = links->list; link < links->list + links->count; link++)
+        rebind(link->slot, *link->slot ? link->door : NULL);
     gated = *links;
     return 1;
 }
 
-/* A fork takes our lock too. Its child would otherwise find the loader's taken for good. */
-static int visit_libraries(int (*visit)(struct dl_phdr_info *, size_t, void *), struct links *links)
+/* A fork waits for our thread, or its child would find the loader's lock taken for good. A thread
+ * of the program may hold that lock already, and so must not wait for ours. */
+static bool binds_all(int (*visit)(struct dl_phdr_info *, size_t, void *), struct links *links,
+                      bool in_background)
 {
-    lock(LOCK_SLICES);
+    if (in_background)
+        lock(LOCK_SLICES);
     int result = dl_iterate_phdr(visit, links);
-    unlock(LOCK_SLICES);
-    return result;
+    if (in_background)
+        unlock(LOCK_SLICES);
+    return result == 1;
 }
 
 /* The look-ups cannot be made inside a callback, and wait for a library that is half loaded. */
-void libraries_gate(void)
+void libraries_gate(bool in_background)
 {
-    for (int bound = -1; bound < 0;) {
+    for (bool is_done = false; !is_done;) {
         struct links links = {0};
-        visit_libraries(find_links, &links);
+        is_done = binds_all(find_links, &links, in_background);
         for (size_t i = 0; i < links.count; i++)
             links.list[i].door = gate_find(links.list[i].name);
-        bound = visit_libraries(bind_links, &links);
+        is_done = is_done || binds_all(bind_links, &links, in_background);
         free(links.list);
     }
 }

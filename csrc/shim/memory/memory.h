@@ -147,8 +147,10 @@ void turn_end(int turn);
 bool full_card_ask(const struct card *card, uint64_t bytes, uint64_t *since);
 /* The same for a process that is waking, and so never gives up. With no `card`, it is the first in
  * use. */
-void full_card_wait(const struct card *card, uint64_t bytes, uint64_t *since);
-/* After either, once `since` is not 0. */
+void full_card_wait(const struct card *card, uint64_t bytes);
+/* This wake-up has logged that it waits. */
+extern bool full_card_said;
+/* After either has waited. */
 void full_card_done(void);
 
 /* ---- figure.c: what the driver says that this process holds */

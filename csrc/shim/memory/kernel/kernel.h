@@ -25,6 +25,8 @@ static inline int forward(const struct ioctl *ioctl)
 /* ---- requests.c */
 
 int kernel_request(struct ioctl *ioctl);
+/* Whether any request has reached a kernel driver through us. */
+bool kernel_is_seen(void);
 /* Why this path cannot be trusted, or NULL. */
 extern const char *kernel_fault;
 /* The self-test has passed, so from now on a request that we cannot read is refused. */

@@ -24,6 +24,11 @@ struct taking {
     uint32_t *status;
 };
 
+bool kernel_is_seen(void)
+{
+    return LOAD(driver_version) > 0;
+}
+
 static bool may_refuse(const struct ioctl *ioctl)
 {
     if (serving) /* until cuInit returns, it is not known whether this path is in charge */
@@ -117,8 +122,8 @@ static int insist(const struct ioctl *ioctl, uint32_t *status, struct card *card
     int result;
     for (; (result = forward(ioctl)) == 0 && UNLIKELY(*status == STATUS_NO_MEMORY); *status = 0) {
         bool restores = LOAD(shelf_state) == SHELF_EMPTYING;
-        if (restores && !shelf_give_way())
-            full_card_wait(card, bytes, &since);
+        if (restores && !shelf_give_way() && (since = hs_now()))
+            full_card_wait(card, bytes);
         if (!restores && (serving || !card || !full_card_ask(card, bytes, &since)))
             break;
     }
@@ -132,9 +137,11 @@ static int take(struct ioctl *ioctl, const struct taking *taking)
     struct object device;
     bool joined = slices_join() == CUDA_SUCCESS;
     enum shelf_state moving = LOAD(shelf_state);
+    if (UNLIKELY(moving) && caller_at(ioctl->caller) == CALLER_GRAPHICS)
+        moving = SHELF_CLOSED;
     /* What a checkpoint takes, it frees again, and it must not fail for the limit. */
     if (joined && (!shim.slices.depth || on_fallback() || moving == SHELF_FILLING))
-        return insist(ioctl, taking->status, NULL, 0);
+        return forward(ioctl);
     if (!object_read(taking->client, taking->parent, true, &device) || !device.uuid[0])
         return unreadable(ioctl, "a request for video memory names an unknown card");
     struct card *card = joined ? card_named(device.uuid, (int)device.instance) : NULL;
