@@ -158,9 +158,8 @@ class Parker:
             waited = self._age((asker.file, info.uuid, parked), now)  # since the last move
             # If it still waits though the room is there, it may need a little more than it knows.
             short = wanted - free + _UNEXPLAINED * (waited > IDLE_ENOUGH and wanted <= free)
-            is_possible = used - sum(t.card.used for t in others) + wanted <= free + (
-                info.used or 0
-            )
+            fixed = used - sum(one.card.used for one in others)
+            is_possible = fixed + wanted <= free + (info.used or 0)
             ready = sum(one.card.used for one in others if idle[one.file] >= IDLE_ENOUGH)
             is_served = 0 < short <= ready
             victim = others[0] if is_served else victim

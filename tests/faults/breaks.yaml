@@ -318,7 +318,7 @@
   tests: shim/test_modes.py
   only: off_reaches
 - name: restore without taking the room first
-  file: shim/control/parking.c
+  file: shim/control/parking_room.c
   old: "return shelf_secure(margins);"
   new: "return NULL;"
   tests: mock/test_parking.py

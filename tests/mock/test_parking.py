@@ -160,6 +160,7 @@ def test_the_coordinator_helps_a_restore_whose_room_was_taken(mock):
     wait_for(lambda: "parked, and waits" in worker.output())
     with coordinator(mock, root):
         assert_answered(worker)
+    thief.kill()
     assert_intact(idle)
 
 

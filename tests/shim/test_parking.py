@@ -464,7 +464,7 @@ def test_a_parked_process_follows_a_deleted_cache_file(pod):
     worker = notebook(pod)
     park(pod.cache)
     pod.cache.unlink()
-    wait_for(lambda: pod.cache.exists() and pod.cache.stat().st_size > 0)
+    wait_for(lambda: pod.cache.exists() and any(pod.cache.read_bytes()[:4]))
     wait_for(lambda: [card.parked for card in pod.read().cards], [EACH])
     resume(pod.cache)
     assert_intact(worker)

@@ -119,7 +119,7 @@ bool context_fits(struct request *request, CUcontext handle)
     request->context = request->context ? request->context : context_new(request->card, handle);
     bool fits = request->context && pay(request, request->context, handle);
     if (fits)
-        parking_keep_scratch(request->card);
+        scratch_keep(request->card);
     return fits;
 }
 

@@ -67,11 +67,26 @@ static inline bool request_again(struct request *request, CUresult *result)
 /* Give back what this process has cached and is not using. */
 void caches_trim(void);
 
-/* ---- parking.c. These do nothing unless the process has opted in. */
+/* ---- parking.c */
 
+/* It does nothing unless the process has opted in; nor does scratch_keep. */
 void parking_start(void);
-/* Keep the room that a checkpoint needs, in case the card fills up. */
-void parking_keep_scratch(struct card *card);
+
+/* ---- parking_room.c */
+
+/* UINT64_MAX if NVML cannot tell. */
+uint64_t room_free_on(struct card *card);
+/* What a slot has on the cards, and not in host memory. */
+uint64_t slot_on_cards(const struct cache *cache, int slot);
+/* What parking the slice would take of host memory. */
+uint64_t room_on_host(const struct cache *cache);
+/* Hold the room that a checkpoint needs, in case the card fills up. */
+void scratch_keep(struct card *card);
+void scratch_release(void);
+/* What the processes need that were parked together, by the order with this serial number. */
+uint64_t room_to_wake(const struct card *card, int level, uint32_t serial);
+/* If that is free, take this process's part. Otherwise give a card that lacks it. */
+struct card *room_secure(int level, uint32_t serial);
 
 /* ---- watcher.c */
 

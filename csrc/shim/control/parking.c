@@ -12,7 +12,6 @@
 #define OTHERS_ANSWER_WITHIN (5 * SECOND)
 /* NVIDIA's libraries also enter the driver by private ways, but only between public calls. */
 #define QUIET_FOR (10 * MS)
-#define HOST_OVERHEAD (32 * MIB)
 #define CHECKPOINT(step, arguments) CUDA(cuCheckpointProcess##step, getpid(), arguments)
 
 PER_PROCESS static enum hs_stage stage;
@@ -20,7 +19,6 @@ PER_PROCESS static enum hs_stage stage;
 PER_PROCESS static uint32_t heard[HS_DEPTH], serial;
 PER_PROCESS static int level;
 PER_PROCESS static bool told_to_wake;
-PER_PROCESS static CUmemGenericAllocationHandle scratch[HS_CARDS];
 
 static struct cache *cache_at(int which)
 {
@@ -74,27 +72,6 @@ static __attribute__((format(printf, 1, 2))) bool object_to(const char *format, 
 
 #define OBJECT(format, ...) object_to("process %d " format, getpid(), ##__VA_ARGS__)
 
-/* UINT64_MAX if NVML cannot tell. */
-static uint64_t free_on(struct card *card)
-{
-    nvmlMemory_t memory;
-    nvmlDevice_t device = card_in_nvml(card);
-    inside_nvml++;
-    bool known = device && NVML(nvmlDeviceGetMemoryInfo, device, &memory) == NVML_SUCCESS;
-    inside_nvml--;
-    return known ? memory.free : UINT64_MAX;
-}
-
-/* What a slot has on the cards, and not in host memory. */
-static uint64_t on_cards(const struct cache *cache, int slot)
-{
-    uint64_t bytes = 0;
-    for (int entry = 0; entry < HS_CARDS; entry++)
-        bytes += excess(held_bytes(&cache->slots[slot].on[entry]),
-                        LOAD(cache->mirrors[slot].memory[entry].parked));
-    return bytes;
-}
-
 static bool is_fit(void)
 {
     if (!real.cuCheckpointProcessLock)
@@ -102,14 +79,10 @@ static bool is_fit(void)
     if (on_fallback() && kernel_is_seen())
         return OBJECT("charges memory on the fallback, where its room could not be secured");
     EACH_CARD (card) {
-        if (usage_total(card) && free_on(card) == UINT64_MAX)
+        if (usage_total(card) && room_free_on(card) == UINT64_MAX)
             return OBJECT("cannot learn the card's free memory from NVML");
     }
-    const struct cache *cache = cache_at(level);
-    uint64_t needed = 0;
-    slices_sweep();
-    for (int i = 0; i < slots_used(&cache->ours); i++)
-        needed += on_cards(cache, i) ? on_cards(cache, i) + HOST_OVERHEAD : 0;
+    uint64_t needed = room_on_host(cache_at(level));
     uint64_t room = hs_host_room("");
     return needed <= room ||
            object_to(
@@ -145,10 +118,7 @@ static bool lock_driver(void)
         return OBJECT("is busy: it called CUDA meanwhile");
     if (!holds_only_its_own())
         return false;
-    EACH_CARD (card) {
-        if (scratch[card->index])
-            cuMemRelease(SWAP(scratch[card->index], 0));
-    }
+    scratch_release();
     CUresult result = CHECKPOINT(Lock, &(CUcheckpointLockArgs){.timeoutMs = WORK_ENDS_WITHIN / MS});
     if (result == CUDA_ERROR_NOT_READY)
         return OBJECT("has a kernel or a CUDA call that does not end");
@@ -160,7 +130,8 @@ static int laggard(const struct cache *cache)
 {
     for (int i = 0; i < slots_used(&cache->ours); i++) {
         uint32_t theirs = LOAD(cache->mirrors[i].stage);
-        if (on_cards(cache, i) && theirs != serial + HS_READY && theirs % HS_ROUND != HS_PARKED)
+        if (slot_on_cards(cache, i) && theirs != serial + HS_READY &&
+            theirs % HS_ROUND != HS_PARKED)
             return LOAD(cache->slots[i].pid);
     }
     return 0;
@@ -184,26 +155,13 @@ static bool all_agree(void)
     return LOAD(*order) == serial + HS_AGREED;
 }
 
-/* Through our own hooks, so that it is charged like any allocation. */
-void parking_keep_scratch(struct card *card)
-{
-    CUmemAllocationProp place = {.type = CU_MEM_ALLOCATION_TYPE_PINNED,
-                                 .location = {CU_MEM_LOCATION_TYPE_DEVICE, {card->device}}};
-    CUmemGenericAllocationHandle handle;
-    uint64_t size = round_up(SCRATCH, card->page);
-    if (gate_wanted && real.cuCheckpointProcessLock && !LOAD(scratch[card->index]) &&
-        usage_room(card) >= size && cuMemCreate(&handle, size, &place, 0) == CUDA_SUCCESS &&
-        !CAS(scratch[card->index], (CUmemGenericAllocationHandle){0}, handle))
-        cuMemRelease(handle);
-}
-
 static void go_on(CUresult result, bool is_locked)
 {
     shelf_close();
     result = result || !is_locked ? result : CHECKPOINT(Unlock, NULL);
     EACH_CARD (card) {
         if (!result && LOAD(card->charged[HS_CONTEXT]))
-            parking_keep_scratch(card);
+            scratch_keep(card);
     }
     if (result)
         log_line(LOG_ERROR,
@@ -263,7 +221,7 @@ static void take_orders(void)
             continue;
         told_to_wake = order % HS_ROUND == HS_WAKE || (i == level && order == serial + HS_REFUSED);
         if (order % HS_ROUND == HS_PARK && stage == HS_AWAKE &&
-            on_cards(cache_at(i), LOAD(shim.slices.at[i])->slot)) {
+            slot_on_cards(cache_at(i), LOAD(shim.slices.at[i])->slot)) {
             level = i;
             serial = order - HS_PARK;
             park();
@@ -274,36 +232,6 @@ static void take_orders(void)
 static bool is_to_wake(void)
 {
     return LOAD(gate.knocked) || (told_to_wake && !LOAD(gate.exiting));
-}
-
-/* For all that were parked with us. Ranks that each had a part of the card could wait for ever. */
-static uint64_t needed_on(const struct card *card)
-{
-    const struct cache *cache = cache_at(level);
-    uint64_t needed = 0;
-    for (int i = 0; i < slots_used(&cache->ours); i++) {
-        uint64_t parked = LOAD(cache->mirrors[i].memory[card->entry[level]].parked);
-        if (parked && LOAD(cache->mirrors[i].stage) / HS_ROUND == serial / HS_ROUND)
-            needed += parked + SCRATCH;
-    }
-    return max64(needed, usage_of(card)->parked ? usage_of(card)->parked + SCRATCH : 0);
-}
-
-/* Gives a card that lacks it, or NULL. What the driver takes with no request of its own must be
- * left free, so we hold as much again, in case a neighbour takes that. */
-static struct card *secure_room(void)
-{
-    uint64_t margins[HS_CARDS] = {0};
-    slices_sweep();
-    EACH_CARD (card) {
-        uint64_t needed = needed_on(card);
-        uint64_t room = needed ? free_on(card) : 0;
-        if (room < needed)
-            return card;
-        margins[card->index] =
-            min64((room - needed) & -card->page, usage_of(card)->driver + SCRATCH);
-    }
-    return shelf_secure(margins);
 }
 
 static void wake_the_others(void)
@@ -322,10 +250,10 @@ static void wake(void)
     for (; is_to_wake(); take_orders()) {
         publish(HS_WAITING);
         int turn = turn_begin(false);
-        struct card *full = secure_room();
+        struct card *full = room_secure(level, serial);
         if (full) {
             turn_end(turn);
-            full_card_wait(full, needed_on(full));
+            full_card_wait(full, room_to_wake(full, level, serial));
             continue;
         }
         wake_the_others();

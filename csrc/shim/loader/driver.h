@@ -120,10 +120,15 @@ enum caller { CALLER_COMPUTE, CALLER_GRAPHICS, CALLER_NVML };
 
 /* Which of NVIDIA's libraries holds this address. Anything else counts as compute. */
 enum caller caller_at(const void *address);
+/* Where the libcuda that holds this address is loaded, or NULL. */
+char *libcuda_at(void *address);
+/* Whether `handle` leads to another libcuda than the one that we hook. That one may be a loader,
+ * as on WSL2, and is then the `caller`. */
+bool libcuda_is_another(void *handle, void *caller);
+
+/* ---- imports.c */
+
 /* Bring a libcuda that `handle` leads to under our ioctl, if it was loaded past it. */
 void libcuda_rebind(void *handle);
 /* Lead to the gate whatever has been loaded since the last time, and is linked against libcuda. */
 void libraries_gate(bool in_background);
-/* Whether `handle` leads to another libcuda than the one that we hook. That one may be a loader,
- * as on WSL2, and is then the `caller`. */
-bool libcuda_is_another(void *handle, void *caller);
