@@ -34,6 +34,7 @@ EVERY_OPTION = [
     "--grace=10%",
     "--mode=memory=audit",
     "--pod-modes",
+    "--park-idle=10m",
     "--prune=7d",
 ]
 

@@ -153,6 +153,7 @@ class Rig:
                 "CUDA_DEVICE_MEMORY_SHARED_CACHE": str(self.cache(slice_name)),
                 "GPU_CORE_UTILIZATION_POLICY": "force",
                 "LIBCUDA_LOG_LEVEL": "0",
+                "HAMIPY_PARK": os.environ.get("HAMIPY_PARK", "off"),
             }
         self.children.append(Child([path, *options.split()], environment))
         return self.children[-1]

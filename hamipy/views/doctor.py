@@ -261,13 +261,20 @@ def _memory_path(config: SliceConfig, views: Sequence[CardView], simulated: bool
     return Finding("ok", "memory", text + ("." if tested else ", if the self-test passes."))
 
 
-def judge_parking(info: CardInfo, parkable: bool, needed: int = 0) -> Finding:
+def judge_parking(
+    info: CardInfo, parkable: bool, path: str | None = None, needed: int = 0
+) -> Finding:
     """`needed` is the host memory that a slice around this very process could need."""
     lack = ""
     if (info.cuda_version or 0) < _FIRST_TO_PARK:
         lack, mend = "this driver lacks the checkpoint calls", "Upgrade it to 570 or later."
     elif info.free is None:
         lack, mend = "NVML does not tell this card's free memory", "Use another card."
+    elif path == "api" and not info.simulated:
+        lack, mend = (
+            "memory is charged on the fallback",
+            f"Unset {_PATH}, or see the program's log.",
+        )
     if lack:
         text = f"Parking does not work here: {lack}."
         return (
@@ -362,7 +369,8 @@ def examine(environment: Mapping[str, str]) -> Iterator[Finding]:
     if cards and _enforced_by_us():
         yield _memory_path(configs[0], views, cards[0].simulated)
         needed = sum((card.total or 0) - card.parked for card in views)
-        yield judge_parking(split_instances(cards)[0], configs[0].parkable, needed)
+        path = configs[0].memory_path or next((card.memory_path for card in views), None)
+        yield judge_parking(split_instances(cards)[0], configs[0].parkable, path, needed)
     yield from map(_cache, configs)
     yield from _policy(environment, configs[0], views)
 

@@ -132,6 +132,7 @@ def examine_pod(
     yield from map(judge_memory, view_snapshot(cache, snapshot, cards).cards)
     yield from _slice(title, snapshot)
     if cards and snapshot.format == "hamipy":
-        yield judge_parking(cards[0], any(one.stage for one in snapshot.processes))
+        parkable = any(one.stage for one in snapshot.processes)
+        yield judge_parking(cards[0], parkable, snapshot.memory_path)
     if place.kind != "run":
         yield from _installation(lookup)

@@ -51,6 +51,6 @@ def parking_note(snapshot: Snapshot, card: Card) -> str:
         f"{mib(card.parked)} parked in host memory": card.parked,
         f"waiting for {mib(card.room_awaited)} of the card": card.room_awaited,
         "a process has lost its memory": any(one.stage == "lost" for one in snapshot.processes),
-        f"the last of {count(wakes, 'wake-up')} took {duration(seconds)}": wakes,
+        f"the latest wake-up took {duration(seconds)}": wakes,
     }
     return "; ".join(text for text, holds in parts.items() if holds)

@@ -242,7 +242,7 @@ def test_the_commands_and_the_views(node):
         said = hamipy(worker.pod, "resume")
         assert "1 copying to the card" in said
         assert "The slice is awake" in said
-        assert "the last of 1 wake-up took 0." in hamipy(worker.pod, "smi")
+        assert "the latest wake-up took 0." in hamipy(worker.pod, "smi")
         assert [*map(daemon.page().value, names)] == [0, 364 * MIB, 1]
         assert 0.3 <= daemon.page().value("hamipy_last_wake_seconds") < 10
 

@@ -107,6 +107,7 @@ def test_the_fallback_is_refused(mock):
     worker = notebook(mock.pod("1000m", HAMIPY_MEMORY_PATH="api", **ON))
     with pytest.raises(ParkError, match="on the fallback, where its room could not be secured"):
         park(worker.pod.cache)
+    assert "Parking does not work here" in hamipy(worker.pod, "doctor")
 
 
 def test_a_full_slice_on_a_full_card(mock):

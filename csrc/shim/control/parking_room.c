@@ -67,8 +67,8 @@ uint64_t room_to_wake(const struct card *card, int level, uint32_t serial)
     return max64(needed, usage_of(card)->parked ? usage_of(card)->parked + SCRATCH : 0);
 }
 
-/* What the driver takes with no request of its own must be
- * left free, so we hold as much again, in case a neighbour takes that. */
+/* What the driver takes with no request of its own must be left free, so we hold as much again, in
+ * case a neighbour takes that. */
 struct card *room_secure(int level, uint32_t serial)
 {
     uint64_t margins[HS_CARDS] = {0};
