@@ -8,7 +8,7 @@ import pytest
 
 from hamipy.coordinator.parker import Tenant, has_stranger
 from hamipy.nvml import CardInfo
-from hamipy.slice import park
+from hamipy.slice import CacheFile, park
 from tests.coordinator.files import HamiFile
 from tests.coordinator.running import Daemon
 from tests.support import MIB, U64, cuda, wait_for
@@ -49,12 +49,20 @@ def stages_of(*workers):
     return [stage for worker in workers for stage in stages(worker.pod)]
 
 
+def call_and_be_seen(worker):
+    now = time.monotonic()
+    worker.cuCtxGetCurrent(U64)
+    with CacheFile(worker.pod.cache) as file:
+        wait_for(lambda: file.pulse().called_at > now)
+
+
 def test_only_an_opted_in_slice_that_is_idle_for_long_enough_is_parked(node):
-    plain, polling = notebook(node.pod("plain")), node.notebook("polling")
+    plain = notebook(node.pod("plain"))
     with node.coordinator("1s", "--observe") as daemon:
-        idle, began = node.notebook("idle"), time.monotonic()
+        began = time.monotonic()
+        idle, polling = node.notebook("idle"), node.notebook("polling")
         wait_for(lambda: polling.cuCtxGetCurrent(U64) and stages(idle.pod), ["parked"])
-        assert time.monotonic() - began > 0.8
+        assert time.monotonic() - began > 1
         assert (stages_of(plain, polling), polling.pod.read().parking.order) == ([None, "awake"], 0)
         assert "parking idle_main, which has been idle" in daemon.output()
         assert_intact(idle)
@@ -66,7 +74,7 @@ def test_an_allocation_parks_as_few_as_it_needs_longest_idle_first(node):
     asker = node.pod("asker").worker()
     for index in (1, 0, 2):
         time.sleep(0.3)
-        assert_intact(workers[index])
+        call_and_be_seen(workers[index])
     with node.coordinator():
         assert not cuda.fits(asker, 7900 * MIB), "the limit refuses it"
         held = allocate(asker, 1000 * MIB)
@@ -107,6 +115,7 @@ def test_one_that_keeps_refusing_does_not_keep_an_allocation_waiting(node):
     odd.cuMemAllocManaged(U64, MIB, 1)
     asker = node.pod("asker").worker()
     with node.coordinator():
+        call_and_be_seen(busy)
         asker.send("cuMemAlloc_v2", U64(), 3000 * MIB)
         for tick in range(200):
             (busy if tick % 20 else odd).cuCtxGetCurrent(U64)

@@ -118,7 +118,8 @@ def test_a_slice_that_has_not_opted_in_pays_nothing_and_is_refused(lab):
     pod = lab.pod("1000m")
     worker = notebook(pod)
     assert (pod.held(), "hamipy-parker" in threads(worker)) == (EACH, False)
-    assert "hamipy-parker" in threads(notebook(pod, **ON))
+    opted_in = notebook(pod, **ON)
+    wait_for(lambda: "hamipy-parker" in threads(opted_in))
     with pytest.raises(ParkError, match=f"process {worker.pid} has not opted in.*HAMIPY_PARK=on"):
         park(pod.cache)
 
@@ -280,6 +281,7 @@ OBSTACLES = {
 def test_what_cannot_be_parked_is_refused_before_anything_moves(pod, cause):
     plain, odd = notebook(pod), notebook(pod)
     OBSTACLES[cause](odd)
+    pod.sim.delay("cuCheckpointProcessLock", 0.5, pid=plain.pid)  # time for the busy one to call
     moves = pod.sim.delay("cuCheckpointProcessCheckpoint", 0.001)
     with pytest.raises(ParkError, match=f"^cannot park the slice: process {odd.pid} {cause}"):
         park(pod.cache)
