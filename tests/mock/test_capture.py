@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+from hamipy.slice import park
 from tests.mock.capture_scene import Scene
 from tests.nvmock.build import cuda_folder
 from tests.support import INT, MIB, ROOT, U64, DriverError, compile_c
@@ -19,6 +20,7 @@ from tests.support.cuda import (
     new_stream,
     scratch_graph,
 )
+from tests.support.parking import ON, assert_intact, notebook
 from tests.support.tools import exports
 
 PATHS = ("kernel", "api")
@@ -51,6 +53,8 @@ RELAXED_CALLS = {
     "cuMemFree_v2": lambda cu: (allocate(cu, 4 * MIB),),
     "cuMemRelease": lambda cu: (create(cu, 2 * MIB),),
 }
+# test_parking_leaves_an_open_capture_whole brings these about.
+PARKING = {f"cuCheckpointProcess{step}" for step in ("Lock", "Checkpoint", "Restore", "Unlock")}
 NEVER_IN_A_CAPTURE = {
     # These are made in cuInit, before any stream exists.
     *("cuDeviceGetAttribute", "cuDeviceGetCount", "cuDeviceGetUuid", "cuDeviceGetUuid_v2"),
@@ -161,7 +165,7 @@ def test_no_call_that_the_library_makes_on_its_own_goes_unchecked(mock):
         pod = mock.pod("2000m", cores=30, LD_LIBRARY_PATH=folders, HAMIPY_MEMORY_PATH=path)
         ours = count_calls(pod)
         missed -= {name for name in ours if ours[name] > bare[name]}
-    assert missed - {*QUESTIONS, *RELAXED_CALLS, *NEVER_IN_A_CAPTURE} == set()
+    assert missed - {*QUESTIONS, *RELAXED_CALLS, *PARKING, *NEVER_IN_A_CAPTURE} == set()
 
 
 @pytest.mark.parametrize("mode", [GLOBAL, THREAD_LOCAL, RELAXED])
@@ -179,6 +183,22 @@ def test_its_other_calls_leave_a_capture_whole(mock, driver, mode):
         getattr(cu, name)(*arguments)
         cu.cuThreadExchangeStreamCaptureMode(INT(GLOBAL))
         assert cu.call("cuStreamEndCapture", stream, U64) == 0, name
+
+
+@pytest.mark.parametrize("mode", [GLOBAL, THREAD_LOCAL, RELAXED])
+def test_parking_leaves_an_open_capture_whole(mock, mode):
+    worker = notebook(mock.pod("2000m", cores=30, **ON))
+    stream, held = new_stream(worker), mock.ledger().cards[0].used
+    worker.cuStreamBeginCapture_v2(stream, mode)
+    pointer = worker.cuMemAllocAsync(U64, MIB, stream)
+    park(worker.pod.cache)
+    assert mock.ledger().cards[0].used == 0
+    worker.cuMemFreeAsync(pointer, stream)
+    graph = worker.cuStreamEndCapture(stream, U64)
+    assert (worker.cuGraphGetNodes(graph, None, U64), mock.ledger().cards[0].used) == (2, held)
+    worker.cuGraphLaunch(instantiate(worker, graph), stream)
+    worker.cuStreamSynchronize(stream)
+    assert_intact(worker)
 
 
 @pytest.mark.parametrize("current", [0, 1])

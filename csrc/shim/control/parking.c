@@ -12,7 +12,6 @@
 #define OTHERS_ANSWER_WITHIN (5 * SECOND)
 /* NVIDIA's libraries also enter the driver by private ways, but only between public calls. */
 #define QUIET_FOR (10 * MS)
-#define CHECKPOINT(step, arguments) CUDA(cuCheckpointProcess##step, getpid(), arguments)
 
 PER_PROCESS static enum hs_stage stage;
 /* The latest order of each slice, and the one that is being obeyed. */
@@ -119,7 +118,8 @@ static bool lock_driver(void)
     if (!holds_only_its_own())
         return false;
     scratch_release();
-    CUresult result = CHECKPOINT(Lock, &(CUcheckpointLockArgs){.timeoutMs = WORK_ENDS_WITHIN / MS});
+    CUcheckpointLockArgs patience = {.timeoutMs = WORK_ENDS_WITHIN / MS};
+    CUresult result = CUDA(cuCheckpointProcessLock, getpid(), &patience);
     if (result == CUDA_ERROR_NOT_READY)
         return OBJECT("has a kernel or a CUDA call that does not end");
     return !result || OBJECT("cannot be locked by this driver (CUDA error %d)", result);
@@ -158,7 +158,7 @@ static bool all_agree(void)
 static void go_on(CUresult result, bool is_locked)
 {
     shelf_close();
-    result = result || !is_locked ? result : CHECKPOINT(Unlock, NULL);
+    result = result || !is_locked ? result : CUDA(cuCheckpointProcessUnlock, getpid(), NULL);
     EACH_CARD (card) {
         if (!result && LOAD(card->charged[HS_CONTEXT]))
             scratch_keep(card);
@@ -175,7 +175,7 @@ static bool move_out(void)
 {
     publish(HS_LEAVING);
     STORE(shelf_state, SHELF_FILLING);
-    CUresult result = CHECKPOINT(Checkpoint, NULL);
+    CUresult result = CUDA(cuCheckpointProcessCheckpoint, getpid(), NULL);
     if (result)
         return OBJECT("could not be moved by the driver (CUDA error %d)", result);
     STORE(shelf_state, SHELF_FULL);
@@ -263,7 +263,7 @@ static void wake(void)
         }
         publish(HS_RETURNING);
         STORE(shelf_state, SHELF_EMPTYING);
-        CUresult result = CHECKPOINT(Restore, NULL);
+        CUresult result = CUDA(cuCheckpointProcessRestore, getpid(), NULL);
         for (int i = 0; !result && i < shim.slices.depth; i++) {
             STORE(cache_at(i)->ours.parking.wake_ns, hs_now() - began);
             ADD(cache_at(i)->ours.parking.wakes, 1);
