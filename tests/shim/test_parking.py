@@ -93,18 +93,17 @@ def test_the_gate_passes_every_argument_on(lab):
         return {" + ".join(f"(a{n} == {n + 1})" for n in range(18))}
             + (x == 1.5) + (y == 2.5); }}"""
     pod = lab.pod("1000m", LD_LIBRARY_PATH=drivers_in_front(source), **ON)
-    program = """
-        from ctypes import *
-        cu = CDLL("libcuda.so.1")
-        cu.cuInit(0)
-        print(cu.cuMany(*map(c_long, range(1, 19)), c_float(1.5), c_float(2.5)))
-        address = cast(cu.cuMany, c_void_p).value
-        for line in open("/proc/self/maps"):
-            low, high = (int(end, 16) for end in line.split()[0].split("-"))
-            low <= address < high and print(line.rpartition("/")[2], end="")
-    """
-    assert pod.python(program) == "20\nlibhamipy.so\n"
-    assert pod.python(program, HAMIPY_PARK=None) == "20\nlibcuda.so.1\n"
+    program = f"""#include <dlfcn.h>
+        #include <stdio.h>
+        #include <string.h>
+        int main(void) {{ void *cuda = dlopen("libcuda.so.1", RTLD_NOW); Dl_info place;
+            ((int (*)(int))dlsym(cuda, "cuInit"))(0);
+            int (*many)({", ".join(words)}, float, float) = dlsym(cuda, "cuMany");
+            dladdr(many, &place);
+            printf("%d %s", many({", ".join(map(str, range(1, 19)))}, 1.5, 2.5),
+                   basename(place.dli_fname)); }}"""
+    assert pod.run(compile_c(program)).stdout == "20 libhamipy.so"
+    assert pod.run(compile_c(program), HAMIPY_PARK=None).stdout == "20 libcuda.so.1"
 
 
 def test_a_name_that_is_missing_leaves_the_loaders_error(pod):
