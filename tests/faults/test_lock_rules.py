@@ -35,6 +35,7 @@ int main(int count, char **words) {
 SUITES = (
     "test_blocking.py",
     "test_fork.py",
+    "test_gate.py",
     "test_parking.py",
     "test_views.py",
     "compute/test_harmless.py",

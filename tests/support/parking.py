@@ -4,8 +4,10 @@ import os
 
 from hamipy.slice import read_cache
 from tests.support import MIB, U64, wait_for
-from tests.support.cuda import allocate
+from tests.support.cuda import CONTEXT, allocate
 
+EACH = CONTEXT + 20 * MIB
+"""What a notebook holds on the simulator."""
 SCRATCH = 8 * MIB
 ON = {"HAMIPY_PARK": "on"}
 
