@@ -21,7 +21,7 @@ from typing import Any
 
 import psutil
 
-from hamipy.queues import codec, machine, session
+from hamipy.queues import machine, session
 from hamipy.queues.manifests import Field, read_bundle
 from hamipy.queues.model import Job, new_pods
 from hamipy.queues.scheduler import schedule
@@ -120,7 +120,6 @@ def one_pass() -> tuple[list[float], list[float]]:
                 for kind, space, name, manifest, spec, *_ in bundle.workloads:
                     identity = str(uuid.uuid4()), 0, kind, space, name, os.geteuid(), 0.0
                     store.add(Job(*identity, spec, new_pods(spec)), manifest)
-                codec.decode_spec.cache_clear()  # as in a process that has not seen them
                 changing = session.Session(store, node)
                 changing.schedule()
                 changing.save()

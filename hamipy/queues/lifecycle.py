@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 
-from hamipy.queues.model import HOLDING, LIVE, Event, Job, Pod, Wait, new_pods
+from msgspec.structs import replace
+
+from hamipy.queues.model import HOLDING, LIVE, Event, Job, Wait, new_pods
 from hamipy.queues.scheduler import Plan
 from hamipy.queues.scheduler.gang import Gang
 
@@ -32,9 +34,11 @@ class Lifecycle:
             job.wait = wait
         for uid, seat, beside in plan.bindings:
             pods, position = jobs[uid].pods, seat.position
-            pods[position] = Pod(*pods[position][:2], "Bound", seat.grants, seat.slice, beside)
+            pods[position] = replace(
+                pods[position], state="Bound", grants=seat.grants, slice=seat.slice, beside=beside
+            )
         for uid in dict.fromkeys(binding.job for binding in plan.bindings):
-            jobs[uid].status = jobs[uid].status._replace(bindings=jobs[uid].status.bindings + 1)
+            jobs[uid].status = replace(jobs[uid].status, bindings=jobs[uid].status.bindings + 1)
         for uid, positions, claimant in plan.evictions:
             other = jobs[claimant]
             self.evict(jobs[uid], positions, "reclaim")
@@ -42,7 +46,7 @@ class Lifecycle:
             self.event(jobs[uid], "Reclaimed", message)
 
     def started(self, job: Job, position: int) -> None:
-        pod = job.pods[position]._replace(state="Running", started=self.now)
+        pod = replace(job.pods[position], state="Running", started=self.now)
         job.pods[position] = pod
         cards = ", ".join(f"{g.memory} MiB and {g.cores} cores of {g.uuid}" for g in pod.grants)
         self._pod_event(job, position, "Started", f"Started with {cards or 'no GPU'}")
@@ -52,21 +56,21 @@ class Lifecycle:
         """All of a pod's processes have gone, so its share is released."""
         pod = job.pods[position]
         task = job.spec.tasks[pod.task]
-        done = pod._replace(exit_code=code, finished=self.now)
+        done = replace(pod, exit_code=code, finished=self.now)
         if pod.state == "Releasing" or code is None:
-            gone = done._replace(state="Removed") if job.status.ending else Pod(*pod[:2])
+            gone = replace(done, state="Removed") if job.status.ending else pod.anew()
             job.pods[position] = gone
         elif code == 0:
-            job.pods[position] = done._replace(state="Succeeded")
+            job.pods[position] = replace(done, state="Succeeded")
             if all(other.state == "Succeeded" for other in job.pods if other.task == pod.task):
                 self._raise(job, position, "TaskCompleted")
         elif pod.restarts < task.restarts:
-            job.pods[position] = pod._replace(state="Bound", restarts=pod.restarts + 1)
+            job.pods[position] = replace(pod, state="Bound", restarts=pod.restarts + 1)
             self._pod_event(job, position, "BackOff", f"Exit code {code}; restarting", "Warning")
         else:
-            job.pods[position] = done._replace(state="Failed")
+            job.pods[position] = replace(done, state="Failed")
             self._pod_event(job, position, "Failed", f"Exit code {code}", "Warning")
-            job.status = job.status._replace(exit_code=job.status.exit_code or code)
+            job.status = replace(job.status, exit_code=job.status.exit_code or code)
             self._raise(job, position, "PodFailed", code)
         self.settle(job)
 
@@ -78,20 +82,20 @@ class Lifecycle:
         for position in evicted:
             self._raise(job, position, "PodEvicted", costs_retry=why != "reclaim")
         # A pod that is replaced beside running ones must not lose its room to a stranger.
-        job.wait = job.wait._replace(nominated=why != "reclaim" and bool(job.positions(*LIVE)))
+        job.wait = replace(job.wait, nominated=why != "reclaim" and bool(job.positions(*LIVE)))
         self.settle(job)
 
     def end(self, job: Job, through: str, final: str, reason: str, message: str) -> None:
         """Stop the workers, and take the phase `final` when they have gone."""
         if job.finished or job.status.ending:
             return
-        job.status = job.status._replace(ending=final)
+        job.status = replace(job.status, ending=final)
         self._enter(job, through, reason, message)
         self._stop(job, job.positions(*LIVE))
         self.settle(job)
 
     def delete(self, job: Job) -> None:
-        job.status = job.status._replace(deleted=True)
+        job.status = replace(job.status, deleted=True)
         self.end(job, "Terminating", "Terminated", "Deleted", "the job was deleted")
 
     def lose(self, job: Job) -> None:
@@ -118,7 +122,7 @@ class Lifecycle:
 
     def _finish(self, job: Job) -> None:
         for position in job.positions("Pending"):
-            job.pods[position] = job.pods[position]._replace(state="Removed")
+            job.pods[position] = replace(job.pods[position], state="Removed")
         status, job.wait = job.status, Wait(job.wait.enqueued)
         self._enter(job, status.ending, status.reason, status.message)
         kind = "Normal" if status.ending == "Completed" else "Warning"
@@ -126,7 +130,7 @@ class Lifecycle:
 
     def _begin_again(self, job: Job) -> None:
         job.pods, job.wait = new_pods(job.spec), Wait()
-        job.status = job.status._replace(exit_code=0)
+        job.status = replace(job.status, exit_code=0)
         self._enter(job, "Pending")
 
     def _raise(
@@ -146,7 +150,7 @@ class Lifecycle:
                 return
 
     def _restart(self, job: Job, position: int, action: str, why: str, costs_retry: bool) -> None:
-        job.status = job.status._replace(retries=job.status.retries + costs_retry)
+        job.status = replace(job.status, retries=job.status.retries + costs_retry)
         if job.status.retries >= job.spec.max_retry:
             self.end(job, "Restarting", "Failed", "MaxRetry", f"{why}, with no retry left")
         elif action == "RestartJob":
@@ -156,22 +160,22 @@ class Lifecycle:
             task = job.pods[position].task
             siblings = [n for n, pod in enumerate(job.pods) if pod.task == task]
             self._recreate(job, siblings if action == "RestartTask" else [position])
-            job.wait = job.wait._replace(nominated=costs_retry)
+            job.wait = replace(job.wait, nominated=costs_retry)
 
     def _recreate(self, job: Job, positions: list[int]) -> None:
         self._stop(job, positions)
         for position in positions:
             if job.pods[position].state != "Releasing":
-                job.pods[position] = Pod(*job.pods[position][:2])
+                job.pods[position] = job.pods[position].anew()
 
     def _stop(self, job: Job, positions: Iterable[int]) -> None:
         for position in positions:
             if job.pods[position].state in LIVE:
-                job.pods[position] = job.pods[position]._replace(state="Releasing")
+                job.pods[position] = replace(job.pods[position], state="Releasing")
 
     def _enter(self, job: Job, phase: str, reason: str = "", message: str = "") -> None:
-        job.status = job.status._replace(
-            phase=phase, since=self.now, reason=reason, message=message
+        job.status = replace(
+            job.status, phase=phase, since=self.now, reason=reason, message=message
         )
 
     def event(

@@ -1,10 +1,16 @@
-"""What the scheduler and the store know. No command and no variable of a worker is here."""
+"""What the scheduler and the store know. No command and no variable of a worker is here.
+
+Each `Struct` is stored as JSON under its fields' names, which are the store's schema. A new field
+needs a default, and a field that is renamed must keep its stored name with `msgspec.field`.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
+
+from msgspec import Struct
 
 from hamipy.errors import HamipyError
 
@@ -21,7 +27,7 @@ class QueueError(HamipyError):
     """A request about queues cannot be met."""
 
 
-class Card(NamedTuple):
+class Card(Struct, frozen=True):
     """A card, and what is held on it outside the queues. Memory is in MiB."""
 
     uuid: str
@@ -33,8 +39,11 @@ class Card(NamedTuple):
     foreign_memory: int = 0
     """Held by programs in no slice."""
 
+    def emptied(self) -> Card:
+        return Card(self.uuid, self.name, self.memory)
 
-class Node(NamedTuple):
+
+class Node(Struct, frozen=True):
     cpu: int
     memory: int
     cards: tuple[Card, ...] = ()
@@ -51,7 +60,7 @@ class Queue:
     open: bool = True
 
 
-class Gpu(NamedTuple):
+class Gpu(Struct, frozen=True):
     """A pod's request, for each of its cards. No memory and no percentage is a whole card."""
 
     cards: int
@@ -69,7 +78,7 @@ class Gpu(NamedTuple):
     avoid_uuids: tuple[str, ...] = ()
 
 
-class Demand(NamedTuple):
+class Demand(Struct, frozen=True):
     """What one pod asks for."""
 
     charge: Amounts = ()
@@ -81,13 +90,13 @@ class Demand(NamedTuple):
     """The namespace and name of a claim that pods share."""
 
 
-class Policy(NamedTuple):
+class Policy(Struct, frozen=True):
     action: str
     events: tuple[str, ...] = ()
     exit_code: int = 0
 
 
-class Task(NamedTuple):
+class Task(Struct, frozen=True):
     name: str
     replicas: int
     min_available: int
@@ -99,7 +108,7 @@ class Task(NamedTuple):
     may_reclaim: bool = True
 
 
-class Spec(NamedTuple):
+class Spec(Struct, frozen=True):
     queue: str
     tasks: tuple[Task, ...]
     min_available: int
@@ -115,13 +124,13 @@ class Spec(NamedTuple):
         return minimums if sum(minimums) <= self.min_available else [0] * len(minimums)
 
 
-class Grant(NamedTuple):
+class Grant(Struct, frozen=True):
     uuid: str
     memory: int
     cores: int
 
 
-class Pod(NamedTuple):
+class Pod(Struct, frozen=True):
     task: int
     replica: int
     state: PodState = "Pending"
@@ -135,8 +144,11 @@ class Pod(NamedTuple):
     started: float = 0.0
     finished: float = 0.0
 
+    def anew(self) -> Pod:
+        return Pod(self.task, self.replica)
 
-class Status(NamedTuple):
+
+class Status(Struct, frozen=True):
     phase: str = "Pending"
     since: float = 0.0
     reason: str = ""
@@ -150,7 +162,7 @@ class Status(NamedTuple):
     deleted: bool = False
 
 
-class Wait(NamedTuple):
+class Wait(Struct, frozen=True):
     """What the scheduler remembers of a job between passes."""
 
     enqueued: bool = False
@@ -161,6 +173,14 @@ class Wait(NamedTuple):
     nominated: bool = False
     """Room is being freed for it, and it is served first."""
     overtaken: int = 0
+
+
+class State(Struct, frozen=True):
+    """All of a job that changes as it runs."""
+
+    status: Status
+    wait: Wait
+    pods: tuple[Pod, ...]
 
 
 @dataclass(slots=True)
@@ -181,6 +201,10 @@ class Job:
     wait: Wait = field(default_factory=Wait)
     attached: bool = False
     """Started by `hamipy run`, whose terminal gets its output."""
+
+    @property
+    def state(self) -> State:
+        return State(self.status, self.wait, tuple(self.pods))
 
     @property
     def finished(self) -> bool:

@@ -10,7 +10,7 @@ import os
 import time
 from collections.abc import Callable, Iterator
 
-from hamipy.queues import codec, leftovers, machine
+from hamipy.queues import leftovers, machine
 from hamipy.queues.lifecycle import Lifecycle
 from hamipy.queues.model import HOLDING, Job, Node, QueueError
 from hamipy.queues.scheduler import schedule
@@ -23,11 +23,11 @@ class Session:
     def __init__(self, store: Store, node: Node) -> None:
         self.store, self.node, self.life = store, node, Lifecycle(time.time())
         self.jobs = {job.uid: job for job in store.unfinished()}
-        self._before = {uid: codec.state_of(job) for uid, job in self.jobs.items()}
+        self._before = {uid: job.state for uid, job in self.jobs.items()}
 
     def include(self, job: Job) -> Job:
         """The session's own copy of a job, which may be new or finished."""
-        self._before.setdefault(job.uid, codec.state_of(job))
+        self._before.setdefault(job.uid, job.state)
         return self.jobs.setdefault(job.uid, job)
 
     def recover(self, job: Job) -> None:
@@ -49,21 +49,22 @@ class Session:
 
     def save(self) -> list[Job]:
         """Returns the jobs that changed."""
-        changed = [j for j in self.jobs.values() if codec.state_of(j) != self._before[j.uid]]
+        changed = [j for j in self.jobs.values() if j.state != self._before[j.uid]]
         self.store.save(changed)
         self.store.record(self.life.events)
-        self.store.put_setting("node", self.node)
+        self.store.put_node(self.node)
         for job in changed:
             if job.finished and job.status.deleted:
                 self.store.remove(job.uid)
+            before = self._before[job.uid]
             # Before the commit, so that a kill in between cannot lose it. A woken supervisor
             # takes the write lock, and so waits for this transaction.
-            if job.attached or codec.state_of(job)[::2] != self._before[job.uid][::2]:
+            if job.attached or (job.status, job.state.pods) != (before.status, before.pods):
                 self.store.home.wake(job.uid)
         return changed
 
     def freed_slices(self, changed: list[Job]) -> set[str]:
-        before = (pod for job in changed for pod in self._before[job.uid][2])
+        before = (pod for job in changed for pod in self._before[job.uid].pods)
         freed = {pod.slice for pod in before if pod.state in HOLDING and pod.slice}
         pods = (pod for job in self.jobs.values() for pod in job.pods) if freed else ()
         return freed - {pod.slice for pod in pods if pod.state in HOLDING}

@@ -9,14 +9,16 @@ import signal
 import sqlite3
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
-from hamipy.queues import codec
+import msgspec
+
+from hamipy.queues import schema1
 from hamipy.queues.files import Home
 from hamipy.queues.manifests.definitions import DEFAULT_QUEUE, Definition, read_queue
-from hamipy.queues.model import Event, Job, Queue, QueueError
+from hamipy.queues.model import Event, Job, Node, Queue, QueueError, Spec, State
 
-SCHEMA_VERSION = 1
+SCHEMA_VERSION = 2
 KEPT_EVENTS = 10_000
 BUSY_SECONDS = 60
 
@@ -37,6 +39,7 @@ CREATE TABLE events (
     name TEXT, type TEXT, reason TEXT, message TEXT)
 """
 _JOB = "uid, number, kind, namespace, name, owner, created, attached, spec, state"
+Record = TypeVar("Record", Node, Spec, State)
 
 
 class StoreBusy(QueueError):
@@ -58,11 +61,12 @@ class Store:
         self._run("PRAGMA synchronous = FULL")
         if not self._version():
             self._create()
-        if (version := self._version()) != SCHEMA_VERSION:
+        if (version := self._version()) not in (1, SCHEMA_VERSION):
             raise QueueError(
-                f"{self.path} has schema version {version}, and this hamipy reads version "
+                f"{self.path} has schema version {version}, and this hamipy reads up to version "
                 f"{SCHEMA_VERSION}: use the hamipy that wrote it, or another HAMIPY_HOME"
             )
+        self.is_schema1 = version == 1
 
     def __enter__(self) -> Store:
         return self
@@ -90,11 +94,29 @@ class Store:
                 self.define(Definition("Queue", "", "default", DEFAULT_QUEUE))
                 self._run(f"PRAGMA user_version = {SCHEMA_VERSION}")
 
+    def _migrate(self) -> None:
+        """A supervisor of release 0.1.0 reads every job, so the rewriting waits for the last."""
+        self.is_schema1 = self._version() == 1
+        if not self.is_schema1:
+            return
+        old = self._run("SELECT uid FROM jobs WHERE NOT instr(spec, char(10)) ORDER BY finished")
+        if not any(self.home.is_supervised(uid) for (uid,) in old):
+            self.is_schema1 = False
+            for job in (jobs := self.jobs()):
+                self.put_spec(job)
+            self.save(jobs)
+            self._run("DELETE FROM settings WHERE name = 'node'")
+            self._run(f"PRAGMA user_version = {SCHEMA_VERSION}")
+
+    def _encode(self, record: Record) -> str:
+        named = msgspec.json.encode(record).decode()
+        return f"{schema1.encode(record)}\n{named}" if self.is_schema1 else named
+
     @contextlib.contextmanager
     def _errors(self) -> Iterator[None]:
         try:
             yield
-        except (sqlite3.Error, ValueError, TypeError, LookupError) as error:
+        except (sqlite3.Error, msgspec.MsgspecError, ValueError, TypeError, LookupError) as error:
             failure = StoreBusy if "is locked" in str(error) else QueueError
             raise failure(f"cannot use the queues' store {self.path}: {error}") from error
 
@@ -121,6 +143,7 @@ class Store:
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTSTP])
         try:
             with self._transaction("BEGIN IMMEDIATE"):
+                self._migrate()
                 yield
         finally:
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
@@ -135,7 +158,18 @@ class Store:
             return json.loads(rows[0][0]) if rows else None
 
     def put_setting(self, name: str, value: Any) -> None:
-        self._run("INSERT OR REPLACE INTO settings VALUES (?, ?)", name, codec.encode(value))
+        self._run("INSERT OR REPLACE INTO settings VALUES (?, ?)", name, json.dumps(value))
+
+    def node(self) -> Node | None:
+        """The machine as the last pass saw it."""
+        rows = self._run("SELECT value FROM settings WHERE name = 'node'")
+        with self._errors():
+            return _decode(rows[0][0], Node) if rows else None
+
+    def put_node(self, node: Node) -> None:
+        # Release 0.1.0 takes no second line here.
+        text = schema1.encode(node) if self.is_schema1 else self._encode(node)
+        self._run("INSERT OR REPLACE INTO settings VALUES ('node', ?)", text)
 
     def definitions(self, kind: str = "%") -> list[Definition]:
         rows = self._run("SELECT * FROM definitions WHERE kind LIKE ? ORDER BY rowid", kind)
@@ -150,7 +184,7 @@ class Store:
             "INSERT INTO definitions VALUES (?, ?, ?, ?, ?)"
             " ON CONFLICT (kind, namespace, name) DO UPDATE SET manifest = excluded.manifest",
             *definition[:3],
-            codec.encode(definition.manifest),
+            json.dumps(definition.manifest),
             time.time(),
         )
 
@@ -164,11 +198,10 @@ class Store:
         rows = self._run(f"SELECT {_JOB} FROM jobs WHERE {condition} ORDER BY number", *values)
         with self._errors():
             for uid, number, kind, namespace, name, owner, created, attached, spec, state in rows:
-                status, wait, pods = codec.decode_state(state)
+                now = _decode(state, State)
                 identity = uid, number, kind, namespace, name, owner, created
-                jobs.append(
-                    Job(*identity, codec.decode_spec(spec), [*pods], status, wait, bool(attached))
-                )
+                progress = [*now.pods], now.status, now.wait
+                jobs.append(Job(*identity, _decode(spec, Spec), *progress, bool(attached)))
         return jobs
 
     def jobs(self) -> list[Job]:
@@ -206,14 +239,17 @@ class Store:
         self._run(
             "INSERT INTO jobs VALUES (?, NULL, ?, ?, ?, ?, ?, ?, 0, 0, ?, ?)",
             *identity,
-            codec.encode(job.spec),
-            codec.encode(codec.state_of(job)),
+            self._encode(job.spec),
+            self._encode(job.state),
         )
         job.number = self._run("SELECT last_insert_rowid()")[0][0]
-        self._run("INSERT INTO manifests VALUES (?, ?)", job.uid, codec.encode(manifest))
+        self._run("INSERT INTO manifests VALUES (?, ?)", job.uid, json.dumps(manifest))
+
+    def put_spec(self, job: Job) -> None:
+        self._run("UPDATE jobs SET spec = ? WHERE uid = ?", self._encode(job.spec), job.uid)
 
     def save(self, jobs: Iterable[Job]) -> None:
-        rows = [(j.finished, j.is_holding, codec.encode(codec.state_of(j)), j.uid) for j in jobs]
+        rows = [(j.finished, j.is_holding, self._encode(j.state), j.uid) for j in jobs]
         with self._errors():
             self._db.executemany(
                 "UPDATE jobs SET finished = ?, holding = ?, state = ? WHERE uid = ?", rows
@@ -231,3 +267,9 @@ class Store:
         with self._errors():
             self._db.executemany("INSERT INTO events VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)", events)
         self._run("DELETE FROM events WHERE number <= last_insert_rowid() - ?", KEPT_EVENTS)
+
+
+def _decode(text: str, kind: type[Record]) -> Record:
+    if text.endswith("]"):
+        return msgspec.convert(schema1.named(json.loads(text), kind), kind)
+    return msgspec.json.decode(text.rpartition("\n")[2], type=kind)

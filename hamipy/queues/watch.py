@@ -7,10 +7,13 @@ sleep on that lock, so the kernel hands it on even if its holder is killed.
 from __future__ import annotations
 
 import fcntl
+import operator
 import os
 import threading
 
-from hamipy.queues import codec, machine, session
+from msgspec.structs import astuple
+
+from hamipy.queues import machine, session
 from hamipy.queues.files import Home
 from hamipy.queues.model import Node
 from hamipy.queues.store import Store
@@ -44,14 +47,14 @@ class Watch:
 
 def look(store: Store) -> None:
     """Schedule if there is more room than the last pass saw, or a share has lost its owner."""
-    node, seen = machine.read_node(store), store.setting("node")
-    if not seen or _has_grown(node, codec.decode_node(seen)) or session.lost_jobs(store):
+    node, seen = machine.read_node(store), store.node()
+    if not seen or _has_grown(node, seen) or session.lost_jobs(store):
         with session.change(store, node):
             pass
 
 
 def _has_grown(node: Node, seen: Node) -> bool:
-    if [card[:3] for card in node.cards] != [card[:3] for card in seen.cards]:
+    if [card.emptied() for card in node.cards] != [card.emptied() for card in seen.cards]:
         return True
     pairs = zip(node.cards, seen.cards, strict=True)
-    return any(now < then for a, b in pairs for now, then in zip(a[3:], b[3:], strict=True))
+    return any(any(map(operator.lt, astuple(now), astuple(then))) for now, then in pairs)

@@ -55,7 +55,8 @@ class Worker:
         self.home, self.launch, self.position = home, launch, position
         self.grants, self.slice_id = pod.grants, pod.slice
         workload = launch.workload
-        task, self.replica = new_pods(workload.spec)[position][:2]
+        own = new_pods(workload.spec)[position]
+        task, self.replica = own.task, own.replica
         self.task, self.template = workload.spec.tasks[task], workload.templates[task]
         suffix = f"-{self.task.name}-{self.replica}" if workload.kind == "Job" else ""
         self.name = workload.name + suffix

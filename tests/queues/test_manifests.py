@@ -4,6 +4,7 @@ import pytest
 import yaml
 
 from hamipy.queues.manifests import ManifestError, load_documents
+from hamipy.queues.model import Gpu
 from hamipy.queues.resources import format_amount, parse_amount
 from tests.queues.build import (
     CLASS,
@@ -46,7 +47,7 @@ def meaning(data):
 )
 def test_manifests_as_people_save_them(data):
     assert meaning(data) == meaning(SAMPLE.encode())
-    assert meaning(data)[0][1].tasks[0].demand.gpu[:4] == (1, 1000, 0, 30)
+    assert meaning(data)[0][1].tasks[0].demand.gpu == Gpu(1, 1000, 0, 30)
 
 
 def test_scalars_keep_their_spelling_and_anchors_work():

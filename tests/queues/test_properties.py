@@ -5,6 +5,7 @@ import random
 from collections import Counter
 
 import pytest
+from msgspec.structs import replace
 
 from hamipy.queues.model import HOLDING, LIVE, READY, Card
 from hamipy.queues.scheduler import never_fits, schedule
@@ -118,7 +119,7 @@ def test_no_cap_gang_or_guarantee_is_ever_broken_and_all_that_fits_gets_done(
     for seed in range(first + size * batch, first + size * (batch + 1)):
         world, count = play(seed)
         evictions += count
-        world.node = world.node._replace(cards=tuple(Card(*c[:3]) for c in world.node.cards))
+        world.node = replace(world.node, cards=tuple(map(Card.emptied, world.node.cards)))
         while running := world.settle().running():
             world.exit(next(iter(running)))
         waiting = [one for one in world.jobs.values() if not one.finished]

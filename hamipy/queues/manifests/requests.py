@@ -5,6 +5,8 @@ from __future__ import annotations
 import os
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from hamipy.queues.manifests.fields import Field
 from hamipy.queues.model import Amounts, Gpu
 from hamipy.queues.resources import (
@@ -80,7 +82,8 @@ def with_placement(gpu: Gpu, annotations: Field) -> Gpu:
     default = Field(os.environ.get("HAMIPY_CARD_POLICY") or None, "HAMIPY_CARD_POLICY", [])
     policy = annotations["hami.io/gpu-scheduler-policy"]
     annotations["volcano.sh/vgpu-mode"].choice(["hami-core"], "hami-core")
-    return gpu._replace(
+    return replace(
+        gpu,
         spread=policy.choice(_POLICIES, default.choice(_POLICIES, "binpack")) == "spread",
         apart=annotations["volcano.sh/vgpu-podgroup-policy"].text("") == "spread",
         use_types=tuple(map(str.lower, words("nvidia.com/use-gputype"))),

@@ -7,6 +7,8 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from msgspec.structs import replace
+
 from hamipy.queues.lifecycle import ACTIONS, EVENTS
 from hamipy.queues.manifests.definitions import Catalog, read_queue
 from hamipy.queues.manifests.fields import Field
@@ -81,7 +83,7 @@ def _read_job(
         task, pod = _read_task(field, f"default{position}", namespace, catalog)
         if any(task.name == other.name for other in tasks):
             field["name"].fail(f"two tasks are named {task.name}")
-        tasks.append(task._replace(may_reclaim=task.may_reclaim and may_reclaim))
+        tasks.append(replace(task, may_reclaim=task.may_reclaim and may_reclaim))
         pods.append(pod)
     total = sum(task.replicas for task in tasks)
     if not 1 <= total <= MAX_PODS:
@@ -97,7 +99,7 @@ def _read_job(
         min_success=spec["minSuccess"].integer(0, high=total),
         policies=_read_policies(spec["policies"]),
     )
-    return job._replace(min_resources=_min_resources(job, pods)), pods
+    return replace(job, min_resources=_min_resources(job, pods)), pods
 
 
 def _read_task(field: Field, name: str, namespace: str, catalog: Catalog) -> tuple[Task, PodSpec]:
@@ -111,7 +113,7 @@ def _read_task(field: Field, name: str, namespace: str, catalog: Catalog) -> tup
     pod = read_pod(field["template"].allow("metadata spec"), namespace, catalog)
     restarts = field["maxRetry"].integer(0, low=-1) or 3
     task = _task(field["name"].name(name), replicas, minimum, pod, restarts if restarts > 0 else 99)
-    return task._replace(policies=_read_policies(field["policies"])), pod
+    return replace(task, policies=_read_policies(field["policies"])), pod
 
 
 def _min_resources(spec: Spec, pods: Sequence[PodSpec]) -> Amounts:

@@ -8,7 +8,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from hamipy.queues.model import Card, Job, Node, Queue, Wait, new_pods
+from msgspec.structs import replace
+
+from hamipy.queues.model import Job, Node, Queue, Wait, new_pods
 from hamipy.queues.scheduler import messages
 from hamipy.queues.scheduler.gang import Attempt, Gang
 from hamipy.queues.scheduler.hold import OVERTAKES, Hold, keep_room
@@ -45,7 +47,7 @@ def schedule(node: Node, queues: Mapping[str, Queue], jobs: Iterable[Job]) -> Pl
 
 def never_fits(node: Node, queues: Mapping[str, Queue], job: Job) -> str:
     """Why the job could not start even with the machine to itself, or nothing."""
-    bare = node._replace(cards=tuple(Card(*card[:3]) for card in node.cards))
+    bare = replace(node, cards=tuple(card.emptied() for card in node.cards))
     fresh = Job(job.uid, 0, job.kind, "", job.name, 0, 0, job.spec, new_pods(job.spec))
     refusal = Gang(fresh).attempt([Room(bare, Quotas(bare, queues))]).refusal
     return messages.cause(queues[job.spec.queue], refusal) if refusal else ""
@@ -120,7 +122,7 @@ class Cycle:
             wait = self.plan.waits[gang.job.uid]
             if wait.overtaken < OVERTAKES and not gang.is_ready:
                 count = wait.overtaken + sum(number > gang.job.number for number in numbers)
-                self.plan.waits[gang.job.uid] = wait._replace(overtaken=min(count, OVERTAKES))
+                self.plan.waits[gang.job.uid] = replace(wait, overtaken=min(count, OVERTAKES))
 
     # Enqueue
 

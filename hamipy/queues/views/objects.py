@@ -9,6 +9,8 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
+from msgspec.structs import asdict
+
 from hamipy.queues import machine
 from hamipy.queues.manifests import Definition
 from hamipy.queues.model import HOLDING, Job, Node, Pod
@@ -243,7 +245,7 @@ def _pod_status(job: Job, pod: Pod) -> Body:
         **({"startTime": timestamp(pod.started)} if pod.started else {}),
         "conditions": [scheduled, {"type": "Ready", "status": str(pod.state == "Running")}],
         "containerStatuses": [{"restartCount": pod.restarts, "state": state}],
-        "cards": [grant._asdict() for grant in pod.grants],
+        "cards": [asdict(grant) for grant in pod.grants],
     }
 
 
