@@ -132,6 +132,8 @@ def build_simulator(tools: Toolchain, folder: Path) -> None:
 def build_libraries(package: Path, scratch: Path) -> None:
     tools = Toolchain(scratch)
     build_shim(tools, package / "lib")
+    ports = [*tools.objects(sources("ports")), *tools.old_glibc()]
+    tools.library(package / "lib/libhamipy-ports.so", ports)
     build_simulator(tools, package / "lib" / "sim")
 
 

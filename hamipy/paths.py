@@ -17,6 +17,11 @@ def library() -> Path:
     return _LIB / "libhamipy.so"
 
 
+def ports_library() -> Path:
+    """The library that gives each pod of a queued job its own ports."""
+    return _LIB / "libhamipy-ports.so"
+
+
 def sim_dir() -> Path:
     """The folder of the simulated driver, for LD_LIBRARY_PATH."""
     return _LIB / "sim"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import io
 import os
 import sys
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -110,6 +111,8 @@ def _replace_closed_streams() -> None:
             _point_at_null(descriptor)
             mode = "w" if descriptor else "r"
             setattr(sys, name, os.fdopen(descriptor, mode, errors="replace", closefd=False))
+    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
+        sys.stdout.reconfigure(errors="backslashreplace")
 
 
 def main() -> None:

@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+import re
 import sys
 from collections.abc import Sequence
 
@@ -26,18 +27,29 @@ _SHOWN_NOTICES = 20
 def command(
     paths: Sequence[str], namespace: str | None, wait: bool, dry_run: bool, sim: bool
 ) -> None:
-    """Create queues, jobs and pods from Volcano's manifests: all of them, or none."""
+    """Create queues, jobs, deployments and pods from Volcano's manifests: all of them, or none."""
     documents = read_paths(paths)
     applied = submit.apply(documents, namespace, simulated=sim, dry_run=dry_run)
     for kind, name, verb in applied.outcomes:
         click.echo(f"{kind.lower()}/{name} {verb}{' (dry run)' if dry_run else ''}")
-    for notes in (list(dict.fromkeys(documents[0].notices)), applied.warnings):
-        for note in notes[:_SHOWN_NOTICES]:
-            click.echo(f"notice: {note}", err=True)
-        if len(notes) > _SHOWN_NOTICES:
-            click.echo(f"notice: and {len(notes) - _SHOWN_NOTICES} more", err=True)
+    for notes in (documents[0].notices, applied.warnings):
+        _show(list(dict.fromkeys(notes)))
     if wait and not dry_run and not _all_complete(applied.jobs):
         sys.exit(1)
+
+
+def _show(notes: list[str]) -> None:
+    """Past the first few, a notice is left out only if one about the same field has been shown."""
+    subjects, left_out = set(), 0
+    for count, note in enumerate(notes):
+        subject = re.sub(r"\[\d+\]", "", note.split(": ", 2)[-1])
+        if count >= _SHOWN_NOTICES and subject in subjects:
+            left_out += 1
+        else:
+            click.echo(f"notice: {note}", err=True)
+        subjects.add(subject)
+    if left_out:
+        click.echo(f"notice: and {left_out} more like these", err=True)
 
 
 def _all_complete(jobs: Sequence[Job]) -> bool:
@@ -49,6 +61,10 @@ def _all_complete(jobs: Sequence[Job]) -> bool:
         unfinished = {job.uid: job for job in store.unfinished()}
         for uid, was in list(left.items()):
             job, title = unfinished.get(uid) or store.job(uid), f"{was.kind.lower()}/{was.name}"
+            if job and job.is_available:
+                click.echo(f"{title} is available")
+                del left[uid]
+                continue
             if job and not job.finished:
                 if job.wait.cause and said.get(uid) != job.wait.cause:
                     click.echo(printable(f"{title} is waiting: {job.wait.cause}"), err=True)

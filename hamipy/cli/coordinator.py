@@ -5,7 +5,6 @@ from pathlib import Path
 import click
 
 from hamipy.cli import _node
-from hamipy.cli._duration import duration
 from hamipy.coordinator import pods, scan
 from hamipy.coordinator.cleanup import Cleaner
 from hamipy.coordinator.control import Controller
@@ -16,6 +15,7 @@ from hamipy.coordinator.grace import Grace
 from hamipy.coordinator.orders import Issuer, default_orders
 from hamipy.coordinator.parker import Parker
 from hamipy.coordinator.server import parse_address
+from hamipy.duration import duration
 from hamipy.errors import HamipyError
 from hamipy.slice.model import Orders
 from hamipy.slice.modes import is_inside_slice, parse_modes

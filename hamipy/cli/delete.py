@@ -6,6 +6,7 @@ import click
 
 from hamipy.cli import _queues
 from hamipy.queues import removal
+from hamipy.queues.files import Home
 from hamipy.queues.manifests import read_paths
 from hamipy.queues.manifests.bundle import identify
 from hamipy.queues.store import Store
@@ -37,7 +38,7 @@ def command(
         queries.append(parse_query(words or ["all"] * everything, scope, selector))
         if not (queries[-1].is_named or selector or everything):
             raise click.UsageError("give names, -l or --all")
-    with Store() as store:
+    with Home().spare_room(), Store() as store:
         with store.reading():
             items = removal.choose(Snapshot(store), queries, ignore_not_found)
         removal.delete(store, items, wait=wait)

@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from hamipy.cli import _target
-from hamipy.cli._duration import duration
+from hamipy.duration import duration
 from hamipy.slice import Snapshot, parking
 from hamipy.views.text import size
 

@@ -6,8 +6,8 @@ from typing import BinaryIO
 import click
 
 from hamipy.cli import _node, options
-from hamipy.cli._duration import duration
 from hamipy.coordinator.lookup import Lookup
+from hamipy.duration import duration
 from hamipy.report.files import from_node, from_reports
 from hamipy.report.forms import render_json, render_table
 from hamipy.report.page import render_page

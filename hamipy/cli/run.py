@@ -4,7 +4,7 @@ from pathlib import Path
 import click
 
 from hamipy.cli import options
-from hamipy.cli._duration import duration
+from hamipy.duration import duration
 from hamipy.slice import CacheError
 from hamipy.slice.config import MAX_CARDS
 from hamipy.slice.foreground import Foreground, exit_like

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import click
 
 from hamipy.cli import _queues
-from hamipy.cli._duration import duration
+from hamipy.duration import duration
 from hamipy.queues import conditions, session
 from hamipy.queues.store import Store
 from hamipy.queues.views import parse_query

@@ -15,7 +15,7 @@ from hamipy.queues.views.tables import printable
 
 _KNOWN = (
     "Pending Inqueue Running Restarting Unknown Succeeded Open Closed Closing Ready Scheduled"
-    " PodScheduled Unschedulable Complete"
+    " PodScheduled Unschedulable Complete Available"
 )
 _CONDITIONS = [name.lower() for name in (*_KNOWN.split(), *FINAL)]
 
@@ -43,11 +43,11 @@ def wait(store: Store, query: Query, wanted: str, timeout: float) -> list[str]:
             raise NotMet("nothing matches")
         for item in unmet:
             if item.job and item.job.finished:
-                raise NotMet(printable(f"{_title(item)} has ended as {item.phase}: {_why(item)}"))
+                raise NotMet(printable(f"{_title(item)} has ended as {item.phase}: {item.why}"))
         return not unmet
 
     if not session.wait_until(store, holds, timeout):
-        states = [f"{_title(item)} is {item.phase}: {_why(item)}".strip(": ") for item in unmet[:3]]
+        states = [f"{_title(item)} is {item.phase}: {item.why}".strip(": ") for item in unmet[:3]]
         raise NotMet(printable("; ".join([f"timed out after {timeout:g} s", *states])))
     return [printable(title) for title in met]
 
@@ -55,10 +55,6 @@ def wait(store: Store, query: Query, wanted: str, timeout: float) -> list[str]:
 def _title(item: Item) -> str:
     place = "" if item.namespace in ("", "default") else f" in {item.namespace}"
     return f"{item.kind.lower()}/{item.name}{place}"
-
-
-def _why(item: Item) -> str:
-    return item.job.wait.cause or item.job.status.message if item.job else ""
 
 
 def _parse(wanted: str) -> Callable[[Item], bool]:

@@ -14,13 +14,26 @@ import shutil
 import stat
 from collections.abc import Iterator
 from pathlib import Path
+from typing import IO
 
 from hamipy import paths
 from hamipy.queues.model import QueueError
-from hamipy.slice.registry import CACHE_NAME, make_folder
+from hamipy.slice.registry import CACHE_NAME, leave_to_owner, make_folder
 
 _ID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{1,12})+")
 _SHARED = stat.S_ISGID | stat.S_IWGRP
+RESERVE = 4 << 20
+DELETE = b"x"
+
+
+class Unavailable(QueueError):
+    """The store is busy, or its disk is full or read-only. A later try may succeed."""
+
+
+def is_disk_fault(error: Exception) -> bool:
+    """By its text, since the library and SQLite give no number."""
+    texts = [os.strerror(number) for number in (errno.ENOSPC, errno.EDQUOT, errno.EROFS)]
+    return any(text in str(error) for text in (*texts, "is full", "I/O", "readonly", "to open"))
 
 
 class Home:
@@ -37,6 +50,7 @@ class Home:
     def make_folder(self, path: Path, mode: int = 0o770) -> Path:
         with contextlib.suppress(FileExistsError), _exact_modes():
             path.mkdir(self.mode(mode))
+            leave_to_owner(path)
         return path
 
     def mode(self, when_shared: int) -> int:
@@ -44,7 +58,35 @@ class Home:
 
     def open(self, path: Path, flags: int, mode: int = 0o660) -> int:
         with _exact_modes():
-            return os.open(path, flags | os.O_CREAT | os.O_NOFOLLOW, self.mode(mode))
+            is_new = not path.exists()
+            fd = os.open(path, flags | os.O_CREAT | os.O_NOFOLLOW, self.mode(mode))
+        if is_new and mode & 0o070:
+            leave_to_owner(path)
+        return fd
+
+    def keep_reserve(self) -> None:
+        """Hold some disk, which is given up so that `delete` can write when the rest is full."""
+        with open(self.open(self.root / "reserve", os.O_WRONLY), "wb") as file:
+            os.posix_fallocate(file.fileno(), 0, RESERVE)
+
+    @contextlib.contextmanager
+    def spare_room(self) -> Iterator[None]:
+        with contextlib.suppress(OSError):
+            os.close(self.open(self.root / "reserve", os.O_WRONLY | os.O_TRUNC))
+        try:
+            yield
+        finally:
+            with contextlib.suppress(OSError):
+                self.keep_reserve()
+
+    def last_words(self, uid: str) -> str:
+        """The error with which the job's supervisor ended, if any."""
+        with contextlib.suppress(OSError), self.read(self.job(uid) / "error") as file:
+            return file.read(300).decode(errors="replace")
+        return ""
+
+    def read(self, path: Path) -> IO[bytes]:
+        return open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb")
 
     def job(self, uid: str) -> Path:
         return self.root / "jobs" / _checked(uid)
@@ -64,10 +106,11 @@ class Home:
         path = self.make_folder(self.job(uid), 0o750) / name
         with _exact_modes():
             os.mkfifo(path, self.mode(0o620))
+        leave_to_owner(path)
         return os.open(path, os.O_RDWR | os.O_NONBLOCK)
 
-    def wake(self, uid: str) -> None:
-        self._knock(uid, "supervisor", b"!")
+    def wake(self, uid: str, message: bytes = b"!") -> None:
+        self._knock(uid, "supervisor", message)
 
     def is_supervised(self, uid: str) -> bool:
         return self._knock(uid, "supervisor")

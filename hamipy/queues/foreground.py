@@ -93,7 +93,8 @@ def _manifest(
 ) -> dict[str, Any]:
     program = re.sub("[^a-z0-9]+", "-", os.path.basename(command[0]).lower())[:20].strip("-")
     container = {"name": "main", "command": list(command), "resources": {"limits": limits}}
-    pod = {"containers": [container], "terminationGracePeriodSeconds": GRACE_SECONDS}
+    stopping = {"restartPolicy": "Never", "terminationGracePeriodSeconds": GRACE_SECONDS}
+    pod = {"containers": [container], **stopping}
     return {
         "apiVersion": "batch.volcano.sh/v1alpha1",
         "kind": "Job",

@@ -6,7 +6,6 @@ the pipe, however the supervisor died, for an immediate one.
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import os
 import resource
@@ -16,78 +15,128 @@ import sys
 import time
 from collections.abc import Sequence
 
-from hamipy.queues import processes
+from hamipy.queues import mounts, processes
+from hamipy.queues.files import is_disk_fault
 from hamipy.queues.worker import Command, Worker
 
 # The supervisor raises its own, and workers get back what the submitter had.
 SUBMITTED_FILE_LIMIT = resource.getrlimit(resource.RLIMIT_NOFILE)
+RETRY_SECONDS = 1.0
+MAX_UNWRITTEN = 4 << 20
+
+
+class Output:
+    """The pod writes to a pipe, so that a full disk fails none of its own writes."""
+
+    def __init__(self, worker: Worker) -> None:
+        self.worker, self.unwritten, self.log = worker, bytearray(), -1
+        self.reader, writer = os.pipe()
+        os.set_blocking(self.reader, False)
+        for target in () if worker.launch.attached else (1, 2):
+            os.dup2(writer, target)
+
+    def copy(self) -> None:
+        self.unwritten += processes.drain(self.reader)
+        try:
+            self.log = self.log if self.log >= 0 else self.worker.open_log()
+            while self.unwritten:
+                del self.unwritten[: os.write(self.log, self.unwritten)]
+        except OSError as error:
+            if len(self.unwritten) > MAX_UNWRITTEN:
+                self.unwritten[: -MAX_UNWRITTEN // 2] = b"\nhamipy: output is lost here\n"
+            if not is_disk_fault(error):
+                self.unwritten.clear()
 
 
 class Keeper:
-    def __init__(self, orders: int, presence: int, grace: float) -> None:
-        self.orders, self.presence, self.grace = orders, presence, grace
+    def __init__(self, orders: int, presence: int, worker: Worker, output: Output) -> None:
+        self.orders, self.presence, self.worker, self.output = orders, presence, worker, output
         self.signals = processes.signal_pipe()
         resource.setrlimit(resource.RLIMIT_NOFILE, SUBMITTED_FILE_LIMIT)
         self.deadline: float | None = None
+        self.is_told_to_stop = False
+        self.running: dict[int, tuple[Command, subprocess.Popen[bytes]]] = {}
+        self.restarts: list[tuple[float, Command]] = []
         processes.adopt_orphans()
 
-    def run(self, worker: Worker) -> int:
+    def run(self) -> int:
         """The exit code of the first command that failed, or 0."""
+        code = 0
         try:
-            if worker.failure:
-                print(f"hamipy: {worker.failure}", file=sys.stderr)
-                return 126
-            for stage in worker.stages:
-                if code := self._run_stage(stage):
-                    return code
-                if self.deadline is not None:
+            for stage in self.worker.stages:
+                if (code := self._run_stage(stage)) or self.deadline is not None:
                     break
-            return 0
+            if self.running and self.deadline is None:  # sidecars
+                self._terminate()
+                self._run_stage([])
+            return code
         finally:
             processes.kill_descendants()
-            worker.clean_up()
+            self.output.copy()
+            self.worker.clean_up()
+            self.deadline = None
+            self.output.copy()
+            while self.output.unwritten and not self.is_told_to_stop and self._sleep():
+                pass
 
     def _run_stage(self, stage: Sequence[Command]) -> int:
-        running = {}
         for command in stage:
-            try:
-                child = self._start(command)
-            except OSError as error:
-                print(f"hamipy: cannot run {error.filename}: {error.strerror}", file=sys.stderr)
-                return 127 if isinstance(error, FileNotFoundError) else 126
-            running[child.pid] = child
+            if code := self._start(command):
+                return code
         failure = 0
         # A stopping pod's grace is for all its processes, though a shell above them dies at once.
-        while running or (self.deadline is not None and processes.has_children()):
+        while any(not command.is_sidecar for command, _ in self.running.values()) or (
+            self.deadline is not None and processes.has_children()
+        ):
             if not self._sleep():
                 return 128 + signal.SIGKILL
             for pid, code in processes.reap():
-                if pid in running:
-                    running.pop(pid).returncode = code
-                    failure = failure or code
+                if pid in self.running:
+                    command, child = self.running.pop(pid)
+                    child.returncode, failure = code, failure or code * (not command.is_sidecar)
+                    self.restarts += [
+                        (time.monotonic() + RETRY_SECONDS, command)
+                    ] * command.is_sidecar
+            while (
+                self.deadline is None and self.restarts and self.restarts[0][0] < time.monotonic()
+            ):
+                self._start(self.restarts.pop(0)[1])
         return failure
 
-    def _start(self, command: Command) -> subprocess.Popen[bytes]:
-        return subprocess.Popen(
-            command.words,
-            env=command.environment,
-            cwd=command.directory or None,
-            start_new_session=True,
-            pass_fds=[self.presence],
-            preexec_fn=functools.partial(processes.die_with, os.getpid()),
-        )
+    def _start(self, command: Command) -> int:
+        try:
+            child = subprocess.Popen(
+                command.words,
+                env=command.environment,
+                cwd=command.directory or None,
+                start_new_session=True,
+                pass_fds=[self.presence],
+                preexec_fn=functools.partial(processes.die_with, os.getpid()),
+            )
+        except OSError as error:
+            print(f"hamipy: cannot run {error.filename}: {error.strerror}", file=sys.stderr)
+            return 127 if isinstance(error, FileNotFoundError) else 126
+        self.running[child.pid] = command, child
+        return 0
 
     def _sleep(self) -> bool:
         """Wait for something to happen. False if the time for SIGKILL has come."""
-        timeout = None if self.deadline is None else max(0.0, self.deadline - time.monotonic())
-        ready = processes.readable([self.orders, self.signals], timeout)
-        if not ready or (self.orders in ready and not os.read(self.orders, 64)):
-            return False
+        retry = time.monotonic() + RETRY_SECONDS if self.restarts or self.output.unwritten else None
+        fds = [self.orders, self.signals, self.output.reader]
+        ready = processes.readable(fds, processes.until(self.deadline, retry))
+        self.output.copy()
         signalled = set(processes.drain(self.signals)) & set(processes.STOP_SIGNALS)
-        if (signalled or self.orders in ready) and self.deadline is None:
-            self.deadline = time.monotonic() + self.grace
-            processes.send(processes.descendants(), signal.SIGTERM)
-        return True
+        self.is_told_to_stop |= bool(signalled) or self.orders in ready
+        if self.orders in ready and not os.read(self.orders, 64):
+            self.deadline = 0
+        if self.is_told_to_stop and self.deadline is None:
+            self._terminate()
+            return True
+        return processes.until(self.deadline) != 0
+
+    def _terminate(self) -> None:
+        self.deadline = time.monotonic() + self.worker.template.grace
+        processes.send(processes.descendants(), signal.SIGTERM)
 
 
 def start(worker: Worker, presence: int) -> tuple[int, int]:
@@ -96,14 +145,21 @@ def start(worker: Worker, presence: int) -> tuple[int, int]:
     if pid := processes.fork():
         os.close(reader)
         return pid, writer
-    code = 126
+    code, output = 126, None
     try:
         os.setsid()
-        worker.redirect()
         processes.close_all_but([reader, presence])
-        code = Keeper(reader, presence, worker.template.grace).run(worker)
+        if worker.position or not worker.launch.attached:
+            os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+        output = Output(worker)
+        if worker.failure:
+            raise worker.failure
+        if worker.has_host_files:
+            mounts.enter(worker.launch.wiring.files, worker.launch.wiring.hosts)
+        code = Keeper(reader, presence, worker, output).run()
     except Exception as error:
-        with contextlib.suppress(OSError):
-            print(f"hamipy: cannot start {worker.name}: {error}", file=sys.stderr, flush=True)
+        print(f"hamipy: cannot start {worker.name}: {error}", file=sys.stderr, flush=True)
+        if output:
+            output.copy()
     finally:
         os._exit(code)

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import signal
 from collections.abc import Iterable, Mapping
 
 from msgspec.structs import replace
 
-from hamipy.queues.model import HOLDING, LIVE, Event, Job, Wait, new_pods
+from hamipy.queues.model import HOLDING, LIVE, Event, Job, Spec, Wait, new_pods
 from hamipy.queues.scheduler import Plan
 from hamipy.queues.scheduler.gang import Gang
 
@@ -15,8 +16,8 @@ _ENDINGS = {
     "TerminateJob": ("Terminating", "Terminated"),
     "CompleteJob": ("Completing", "Completed"),
 }
-ACTIONS = ("RestartJob", "RestartTask", "RestartPod", *_ENDINGS)
-EVENTS = ("PodEvicted", "PodFailed", "TaskCompleted", "*")
+EXPIRED = 256
+"""Stands for the exit code of a pod that has outlived its `activeDeadlineSeconds`."""
 
 
 class Lifecycle:
@@ -41,9 +42,13 @@ class Lifecycle:
             jobs[uid].status = replace(jobs[uid].status, bindings=jobs[uid].status.bindings + 1)
         for uid, positions, claimant in plan.evictions:
             other = jobs[claimant]
-            self.evict(jobs[uid], positions, "reclaim")
-            message = f"Queue {other.spec.queue} takes back its share for {other.name}"
-            self.event(jobs[uid], "Reclaimed", message)
+            if other.spec.queue == jobs[uid].spec.queue:
+                self.evict(jobs[uid], positions, "preempt")
+                self.event(jobs[uid], "Preempted", f"{other.name} has a higher priority")
+            else:
+                self.evict(jobs[uid], positions, "reclaim")
+                message = f"Queue {other.spec.queue} takes back its share for {other.name}"
+                self.event(jobs[uid], "Reclaimed", message)
 
     def started(self, job: Job, position: int) -> None:
         pod = replace(job.pods[position], state="Running", started=self.now)
@@ -58,20 +63,23 @@ class Lifecycle:
         task = job.spec.tasks[pod.task]
         done = replace(pod, exit_code=code, finished=self.now)
         if pod.state == "Releasing" or code is None:
-            gone = replace(done, state="Removed") if job.status.ending else pod.anew()
-            job.pods[position] = gone
+            is_over = job.status.ending or pod.replica >= task.replicas
+            job.pods[position] = replace(done, state="Removed") if is_over else pod.anew()
+        elif job.kind == "Deployment" or (0 < code < EXPIRED and pod.restarts < task.restarts):
+            job.pods[position] = replace(pod, state="Bound", restarts=pod.restarts + 1)
+            self._pod_event(job, position, "BackOff", f"Exit code {code}; restarting", "Warning")
         elif code == 0:
             job.pods[position] = replace(done, state="Succeeded")
             if all(other.state == "Succeeded" for other in job.pods if other.task == pod.task):
                 self._raise(job, position, "TaskCompleted")
-        elif pod.restarts < task.restarts:
-            job.pods[position] = replace(pod, state="Bound", restarts=pod.restarts + 1)
-            self._pod_event(job, position, "BackOff", f"Exit code {code}; restarting", "Warning")
         else:
-            job.pods[position] = replace(done, state="Failed")
-            self._pod_event(job, position, "Failed", f"Exit code {code}", "Warning")
+            why = "DeadlineExceeded" if code == EXPIRED else f"Exit code {code}"
+            code = 128 + signal.SIGTERM if code == EXPIRED else code
+            job.pods[position] = replace(done, state="Failed", exit_code=code)
+            self._pod_event(job, position, "Failed", why, "Warning")
             job.status = replace(job.status, exit_code=job.status.exit_code or code)
-            self._raise(job, position, "PodFailed", code)
+            if not self._raise(job, position, "PodFailed", code) and pod.restarts:
+                self._raise(job, position, "TaskFailed")
         self.settle(job)
 
     def evict(self, job: Job, positions: Iterable[int], why: str) -> None:
@@ -80,9 +88,20 @@ class Lifecycle:
             self._pod_event(job, position, "Evict", f"Pod is evicted, because of {why}", "Warning")
         self._recreate(job, evicted)
         for position in evicted:
-            self._raise(job, position, "PodEvicted", costs_retry=why != "reclaim")
+            self._raise(job, position, "PodEvicted", costs_retry=why == "deletion")
         # A pod that is replaced beside running ones must not lose its room to a stranger.
-        job.wait = replace(job.wait, nominated=why != "reclaim" and bool(job.positions(*LIVE)))
+        job.wait = replace(job.wait, nominated=why == "deletion" and bool(job.positions(*LIVE)))
+        self.settle(job)
+
+    def scale(self, job: Job, spec: Spec) -> None:
+        """Give a Deployment another number of replicas. The last ones go first."""
+        job.spec, wanted = spec, new_pods(spec)
+        job.pods += wanted[len(job.pods) :]
+        self._stop(job, range(len(wanted), len(job.pods)))
+        for n in job.positions("Pending", "Removed"):
+            job.pods[n] = wanted[n] if n < len(wanted) else replace(job.pods[n], state="Removed")
+        job.wait = Wait(job.wait.enqueued and bool(wanted))
+        self.event(job, "Scaled", f"Scaled to {len(wanted)} replicas")
         self.settle(job)
 
     def end(self, job: Job, through: str, final: str, reason: str, message: str) -> None:
@@ -98,9 +117,10 @@ class Lifecycle:
         job.status = replace(job.status, deleted=True)
         self.end(job, "Terminating", "Terminated", "Deleted", "the job was deleted")
 
-    def lose(self, job: Job) -> None:
+    def lose(self, job: Job, error: str) -> None:
         """Its supervisor is gone, and with it the commands, which are never read from the store."""
-        message = "its supervisor was killed, or the machine restarted; submit it again"
+        why = f"failed: {error}" if error else "was killed, or the machine restarted"
+        message = f"its supervisor {why}; submit it again"
         self.end(job, "Terminating", "Failed", "SupervisorLost", message)
 
     def settle(self, job: Job) -> None:
@@ -135,10 +155,10 @@ class Lifecycle:
 
     def _raise(
         self, job: Job, position: int, event: str, code: int = 0, costs_retry: bool = True
-    ) -> None:
+    ) -> bool:
         """Carry out the first policy that matches, the task's before the job's."""
         if job.status.ending or job.status.phase == "Restarting":
-            return
+            return False
         for policy in (*job.spec.tasks[job.pods[position].task].policies, *job.spec.policies):
             if event in policy.events or "*" in policy.events or policy.exit_code == code != 0:
                 why = f"{event} of {job.pod_name(position)}" + (f", exit code {code}" * bool(code))
@@ -147,7 +167,8 @@ class Lifecycle:
                     self.end(job, *_ENDINGS[policy.action], event, why)
                 else:
                     self._restart(job, position, policy.action, why, costs_retry)
-                return
+                return True
+        return False
 
     def _restart(self, job: Job, position: int, action: str, why: str, costs_retry: bool) -> None:
         job.status = replace(job.status, retries=job.status.retries + costs_retry)
@@ -197,13 +218,15 @@ def _outcome(job: Job) -> str:
     succeeded = len(job.positions("Succeeded"))
     if 0 < job.spec.min_success <= succeeded:
         return "Completed"
-    if job.positions(*HOLDING):
+    if job.positions(*HOLDING) or job.kind == "Deployment":
         return ""
     gang = Gang(job)
     if any(gang.pending):
         # Too many have failed for the rest ever to make a gang.
         usable = [ready + len(rest) for ready, rest in zip(gang.ready, gang.pending, strict=True)]
-        return "" if gang.suffices(usable) else "Failed"
+        waiting = (n for n, rest in enumerate(gang.pending) if rest)
+        is_open = any(job.spec.may_start(n, usable) for n in waiting)
+        return "" if gang.suffices(usable) and is_open else "Failed"
     return "Completed" if gang.is_ready and not job.spec.min_success else "Failed"
 
 

@@ -19,17 +19,14 @@ class _Log:
     """Opened for each read, since a job may have more pods than we may have open files."""
 
     def __init__(self, store: Store, job: Job, position: int, prefixed: bool, tail: int) -> None:
-        self.path = store.home.log(job.uid, position)
+        self.home, self.path = store.home, store.home.log(job.uid, position)
         self.prefix = f"[{job.pod_name(position)}] ".encode() if prefixed else b""
         self.offset = 0
-        with contextlib.suppress(FileNotFoundError), self._open() as file:
+        with contextlib.suppress(FileNotFoundError), self.home.read(self.path) as file:
             self.offset = _start_of_tail(file, tail) if tail >= 0 else 0
 
-    def _open(self) -> IO[bytes]:
-        return open(os.open(self.path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb")
-
     def copy(self, output: IO[bytes], final: bool) -> None:
-        with contextlib.suppress(FileNotFoundError), self._open() as file:
+        with contextlib.suppress(FileNotFoundError), self.home.read(self.path) as file:
             file.seek(self.offset)
             while line := file.readline(_BLOCK):
                 unfinished = self.prefix and not line.endswith(b"\n")

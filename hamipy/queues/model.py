@@ -6,7 +6,7 @@ needs a default, and a field that is renamed must keep its stored name with `msg
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
@@ -77,6 +77,11 @@ class Gpu(Struct, frozen=True):
     use_uuids: tuple[str, ...] = ()
     avoid_uuids: tuple[str, ...] = ()
 
+    @property
+    def part(self) -> int:
+        """The percentage of a card's memory that it asks for."""
+        return self.percent or (0 if self.memory else 100)
+
 
 class Demand(Struct, frozen=True):
     """What one pod asks for."""
@@ -88,6 +93,8 @@ class Demand(Struct, frozen=True):
     """What its DRA claim is charged."""
     claim: str = ""
     """The namespace and name of a claim that pods share."""
+    more: tuple[Gpu, ...] = ()
+    """Further containers' requests. The pod's grants are in the same order."""
 
 
 class Policy(Struct, frozen=True):
@@ -106,6 +113,14 @@ class Task(Struct, frozen=True):
     """How often a failed pod starts again in its place."""
     preemptable: bool = True
     may_reclaim: bool = True
+    yields: bool = False
+    """It is marked as preemptable, so a more important job of its own queue may evict it too."""
+    cooldown: float = 0.0
+    """For so many seconds after its start, a pod is not evicted."""
+    priority: int = 0
+    after: tuple[int, ...] = ()
+    """The tasks that must be up before it starts: all of them, or with `after_any` one."""
+    after_any: bool = False
 
 
 class Spec(Struct, frozen=True):
@@ -117,6 +132,13 @@ class Spec(Struct, frozen=True):
     max_retry: int = 3
     min_success: int = 0
     policies: tuple[Policy, ...] = ()
+    folder: str = ""
+    """Where it was applied from, in ASCII. Release 0.1.0 did not record it."""
+
+    def may_start(self, task: int, ready: Sequence[int]) -> bool:
+        """Whether the tasks that it depends on are up, with so many pods of each `ready`."""
+        up = [ready[n] >= self.tasks[n].min_available for n in self.tasks[task].after]
+        return not up or (any(up) if self.tasks[task].after_any else all(up))
 
     def task_minimums(self) -> list[int]:
         """Volcano ignores them all if the job's minimum is below their sum."""
@@ -185,7 +207,7 @@ class State(Struct, frozen=True):
 
 @dataclass(slots=True)
 class Job:
-    """A Job, or a bare Pod as a job of one."""
+    """A Job, a Deployment as a job that never ends, or a bare Pod as a job of one."""
 
     uid: str
     number: int
@@ -215,20 +237,42 @@ class Job:
         return any(pod.state in HOLDING for pod in self.pods)
 
     @property
+    def is_available(self) -> bool:
+        """Of a Deployment: all its replicas run."""
+        replicas = self.pods[: self.spec.tasks[0].replicas]
+        return self.kind == "Deployment" and all(pod.state == "Running" for pod in replicas)
+
+    @property
     def group_name(self) -> str:
         return f"{self.name if self.kind == 'Job' else 'podgroup'}-{self.uid}"
 
     def pod_name(self, position: int) -> str:
         pod = self.pods[position]
-        if self.kind == "Pod":
-            return self.name
-        return f"{self.name}-{self.spec.tasks[pod.task].name}-{pod.replica}"
+        return pod_name(self.kind, self.name, self.spec.tasks[pod.task].name, pod.replica)
+
+    def task(self, position: int) -> Task:
+        return self.spec.tasks[self.pods[position].task]
+
+    def cooled(self, position: int, now: float) -> float:
+        """From when the pod may be evicted."""
+        cooldown = self.task(position).cooldown
+        return cooldown and (self.pods[position].started or now) + cooldown
 
     def demand(self, position: int) -> Demand:
-        return self.spec.tasks[self.pods[position].task].demand
+        return self.task(position).demand
 
     def positions(self, *states: str) -> list[int]:
         return [position for position, pod in enumerate(self.pods) if pod.state in states]
+
+
+def pod_name(kind: str, name: str, task: str, replica: int) -> str:
+    return {"Pod": name, "Job": f"{name}-{task}-{replica}"}.get(kind, f"{name}-{replica}")
+
+
+def job_labels(name: str, namespace: str, queue: str, task: str, replica: int) -> dict[str, str]:
+    keys = ("job-name", "job-namespace", "queue-name", "task-spec", "task-index")
+    values = (name, namespace, queue, task, str(replica))
+    return {f"volcano.sh/{key}": value for key, value in zip(keys, values, strict=True)}
 
 
 def new_pods(spec: Spec) -> list[Pod]:

@@ -9,6 +9,7 @@ import select
 import signal
 import time
 from collections.abc import Collection, Iterable, Iterator
+from pathlib import Path
 
 import psutil
 
@@ -63,9 +64,15 @@ def readable(fds: Iterable[int], seconds: float | None) -> list[int]:
     return [fd for fd, _ in poll.poll(None if seconds is None else 1000 * seconds)]
 
 
+def until(*times: float | None) -> float | None:
+    """Seconds to the first of these monotonic times, but at most an hour."""
+    waits = (min(3600, max(0, then - time.monotonic())) for then in times if then is not None)
+    return min(waits, default=None)
+
+
 def drain(fd: int) -> bytes:
     try:
-        return os.read(fd, 65536)
+        return os.read(fd, 1 << 20)
     except BlockingIOError:
         return b""
 
@@ -97,20 +104,24 @@ def send(processes: Iterable[psutil.Process], number: int) -> None:
             process.send_signal(number)
 
 
-def descendants() -> list[psutil.Process]:
-    return psutil.Process().children(recursive=True)
+def descendants(pid: int | str = "self", spared: Collection[int] = ()) -> list[psutil.Process]:
+    """psutil's own list would read every process of the machine."""
+    found = []
+    with contextlib.suppress(OSError):
+        for thread in os.listdir(f"/proc/{pid}/task"):
+            for child in map(int, Path(f"/proc/{pid}/task/{thread}/children").read_text().split()):
+                with contextlib.suppress(psutil.Error):
+                    found += [] if child in spared else [psutil.Process(child), *descendants(child)]
+    return found
 
 
 def kill_descendants(spared: Collection[int] = ()) -> None:
     """Return when all have gone, but for the `spared` children and theirs."""
     pause = 0.002
     while has_children():
-        children = [child for child in psutil.Process().children() if child.pid not in spared]
-        if spared and not children:
+        if not (children := descendants(spared=spared)) and spared:
             return
-        for child in children:
-            with contextlib.suppress(psutil.Error):
-                send([child, *child.children(recursive=True)], signal.SIGKILL)
+        send(children, signal.SIGKILL)
         time.sleep(pause)
         pause = min(2 * pause, 0.5)  # One that cannot be killed, say under sudo, is waited for.
         for child in children:

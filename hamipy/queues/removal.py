@@ -6,6 +6,7 @@ import os
 from collections.abc import Iterable, Sequence
 
 from hamipy.queues import session
+from hamipy.queues.files import DELETE, Unavailable
 from hamipy.queues.manifests import Definition
 from hamipy.queues.model import LIVE, Job, QueueError
 from hamipy.queues.store import Store
@@ -18,7 +19,7 @@ def choose(snapshot: Snapshot, queries: Sequence[Query], missing_ok: bool) -> li
     for query in queries:
         found = query.find(snapshot, missing_ok=missing_ok)
         items += [item for item in found if query.is_named or _may_sweep(item)]
-    jobs = {item.job.uid for item in items if item.job and item.kind == "Job"}
+    jobs = {item.job.uid for item in items if item.job and item.kind in ("Job", "Deployment")}
     return [i for i in items if not (i.kind == "Pod" and i.job and i.job.uid in jobs)]
 
 
@@ -39,17 +40,35 @@ def delete(store: Store, items: Sequence[Item], *, wait: bool = True) -> None:
     definitions = [item.definition for item in items if item.definition]
     evicted = [i for i in items if i.job and i.kind != i.job.kind]
     doomed = [i.job for i in items if i.job and i.kind == i.job.kind]
-    with session.change(store, thorough=True) as changing:
-        for job in filter(None, (store.job(job.uid) for job in doomed)):
-            changing.life.delete(changing.include(job))
-        for item in evicted:
-            owner = changing.jobs.get(item.job.uid if item.job else "")
-            if owner and owner.pods[item.position].state in LIVE:
-                changing.life.evict(owner, [item.position], "deletion")
-        for definition in definitions:
-            _require_unused((j for j in changing.jobs.values() if not j.status.deleted), definition)
+    for finished in (job for job in doomed if job.finished and not definitions):
+        store.home.remove_job(finished.uid)  # Its logs may be what fills the disk.
+    try:
+        with session.change(store, thorough=True) as changing:
+            for job in filter(None, (store.job(job.uid) for job in doomed)):
+                changing.life.delete(changing.include(job))
+            for item in evicted:
+                owner = changing.jobs.get(item.job.uid if item.job else "")
+                if owner and owner.pods[item.position].state in LIVE:
+                    changing.life.evict(owner, [item.position], "deletion")
+            for definition in definitions:
+                staying = (job for job in changing.jobs.values() if not job.status.deleted)
+                _require_unused(staying, definition)
+    except Unavailable:
+        if len(doomed) < len(items) or any(job.finished for job in doomed):
+            raise
+    # A supervisor that is told so stops its pods, and removes the record once it can.
+    left = [job.uid for job in doomed]
+    for uid in left:
+        store.home.wake(uid, DELETE)
+
+    def have_gone() -> bool:
+        while left and _has_left(store, left[-1]):
+            left.pop()
+        return not left and all(_is_evicted(store, item) for item in evicted)
+
     if wait:
-        session.wait_until(store, lambda: all(_is_gone(store, i) for i in items if i.job))
+        session.wait_until(store, have_gone)
+        session.refresh(store)
     if definitions:
         session.wait_until(store, lambda: not any(_are_leaving(store, d) for d in definitions))
         with session.change(store) as changing:
@@ -58,11 +77,13 @@ def delete(store: Store, items: Sequence[Item], *, wait: bool = True) -> None:
                 store.undefine(definition)
 
 
-def _is_gone(store: Store, item: Item) -> bool:
+def _has_left(store: Store, uid: str) -> bool:
+    return not store.job(uid) or (store.home.is_supervised(uid) and not store.home.has_workers(uid))
+
+
+def _is_evicted(store: Store, item: Item) -> bool:
     job = store.job(item.job.uid) if item.job else None
-    if not job or item.kind == job.kind:
-        return not job
-    return job.pods[item.position].state != "Releasing"
+    return not job or job.pods[item.position].state != "Releasing"
 
 
 def _uses(job: Job, definition: Definition) -> bool:

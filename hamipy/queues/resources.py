@@ -34,9 +34,8 @@ HAMI = Dialect(
     "nvidia.com/gpu", "nvidia.com/gpumem", "nvidia.com/gpumem-percentage", "nvidia.com/gpucores"
 )
 WHOLE_CARDS = "volcano.sh/gpu-number"
-GPU_NAMES = (*VOLCANO, *HAMI, WHOLE_CARDS)
-NAMES = ("cpu", "memory", *GPU_NAMES)
-DEVICE_KEY = re.compile(r"(cores\.|memory\.)?deviceclass/[a-z0-9][-a-z0-9.]{0,252}")
+SHARED_MEMORY = "volcano.sh/gpu-memory"
+GPU_NAMES = (*VOLCANO, *HAMI, WHOLE_CARDS, SHARED_MEMORY)
 
 _QUANTITY = re.compile(
     r"\+?(\d{1,20}(?:\.\d{0,20})?|\.\d{1,20})(?:([eE][-+]?\d{1,2})|([KMGTPE]i|[numkMGTPE]))?",
@@ -56,7 +55,7 @@ def parse_amount(name: str, text: str) -> int:
         raise ValueError(f"{text[:40]!r} is not a quantity, such as 2, 500m or 8Gi")
     digits, exponent, suffix = match.groups()
     # Kubernetes would read 2000m as 2 MiB, and 2Gi as two thousand million MiB.
-    if name in (VOLCANO.memory, HAMI.memory) and suffix not in (None, "k"):
+    if name in (VOLCANO.memory, HAMI.memory, SHARED_MEMORY) and suffix not in (None, "k"):
         raise ValueError(f"it is counted in MiB and takes no unit: write 2048, not {text!r}")
     value = Decimal(digits + (exponent or "")) * _SCALES.get(suffix, Decimal(1))
     if value >= 2**63:
@@ -91,7 +90,7 @@ def _in_bytes(name: str) -> bool:
 
 
 def is_device_key(name: str) -> bool:
-    return "deviceclass/" in name
+    return name.startswith(("deviceclass/", "cores.deviceclass/", "memory.deviceclass/"))
 
 
 def family(name: str) -> str:

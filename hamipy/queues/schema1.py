@@ -7,9 +7,13 @@ second line the named fields. It reads as far as the end of the list.
 from __future__ import annotations
 
 import json
+import re
 from typing import Any
 
+from msgspec.structs import replace
+
 from hamipy.queues import model
+from hamipy.queues.resources import GPU_NAMES, SHARED_MEMORY, is_device_key
 
 _FIELDS: dict[type, str] = {
     model.Card: "uuid name memory plain_slots plain_memory plain_cores foreign_memory",
@@ -41,7 +45,18 @@ def named(values: list[Any], kind: type) -> dict[str, Any]:
     return record
 
 
+def check_queue(manifest: dict[str, Any]) -> None:
+    """The release's supervisors would end at a queue with a resource that they do not know."""
+    for name in re.findall(r'"([^"]+/[^"]+)":', json.dumps(manifest.get("spec"))):
+        if name == SHARED_MEMORY or not (name in GPU_NAMES or is_device_key(name)):
+            raise model.QueueError(
+                f"a queue can name {name} once the jobs of hamipy 0.1.0 have ended"
+            )
+
+
 def _listed(record: object) -> list[Any]:
+    if isinstance(record, model.Demand) and record.gpu and record.more:
+        record = replace(record, gpu=replace(record.gpu, use_uuids=("",)))  # It cannot place these.
     return [getattr(record, name) for name in _FIELDS[type(record)].split()]
 
 

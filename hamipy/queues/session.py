@@ -11,8 +11,9 @@ import time
 from collections.abc import Callable, Iterator
 
 from hamipy.queues import leftovers, machine
+from hamipy.queues.files import Unavailable
 from hamipy.queues.lifecycle import Lifecycle
-from hamipy.queues.model import HOLDING, Job, Node, QueueError
+from hamipy.queues.model import HOLDING, LIVE, Job, Node, QueueError
 from hamipy.queues.scheduler import schedule
 from hamipy.queues.store import Store
 
@@ -20,9 +21,11 @@ POLL_SECONDS = 0.05
 
 
 class Session:
-    def __init__(self, store: Store, node: Node) -> None:
+    """With no `node` it knows only the jobs that are included, and leaves the pass for later."""
+
+    def __init__(self, store: Store, node: Node | None) -> None:
         self.store, self.node, self.life = store, node, Lifecycle(time.time())
-        self.jobs = {job.uid: job for job in store.unfinished()}
+        self.jobs = {job.uid: job for job in store.unfinished()} if node else {}
         self._before = {uid: job.state for uid, job in self.jobs.items()}
 
     def include(self, job: Job) -> Job:
@@ -32,27 +35,33 @@ class Session:
 
     def recover(self, job: Job) -> None:
         """Fail a job that has lost its supervisor, and release its share once nothing is left."""
-        self.life.lose(job)
+        self.life.lose(job, self.store.home.last_words(job.uid))
         if job.is_holding and not leftovers.remain(self.store.home, job.uid):
             for position in job.positions(*HOLDING):
                 self.life.ended(job, position, None)
 
     def schedule(self) -> None:
-        queues = self.store.queues()
-        may_reclaim = any(queue.deserved for queue in queues.values())
+        if not self.node:
+            return self.store.put_setting("due", 0)
+        queues, now = self.store.queues(), self.life.now
+        jobs = [job for job in self.jobs.values() if not job.finished]
+        tasks = [task for job in jobs for task in job.spec.tasks]
+        may_evict = any(queue.deserved for queue in queues.values()) or any(t.yields for t in tasks)
         while True:
-            plan = schedule(self.node, queues, [j for j in self.jobs.values() if not j.finished])
+            plan = schedule(self.node, queues, jobs, now)
             self.life.follow(plan, self.jobs)
-            # What one pass starts, only the next can reclaim.
-            if not (plan.bindings and may_reclaim):
-                return
+            # What one pass starts, only the next can evict.
+            if not (plan.bindings and may_evict):
+                break
+        ends = (job.cooled(n, now) for job in jobs for n in job.positions(*LIVE))
+        self.store.put_setting("due", min((end for end in ends if end > now), default=None))
+        self.store.put_node(self.node)
 
     def save(self) -> list[Job]:
         """Returns the jobs that changed."""
         changed = [j for j in self.jobs.values() if j.state != self._before[j.uid]]
         self.store.save(changed)
         self.store.record(self.life.events)
-        self.store.put_node(self.node)
         for job in changed:
             if job.finished and job.status.deleted:
                 self.store.remove(job.uid)
@@ -73,18 +82,22 @@ class Session:
 @contextlib.contextmanager
 def change(store: Store, node: Node | None = None, *, thorough: bool = False) -> Iterator[Session]:
     """Nothing is kept if the block raises. `thorough` checks waiting jobs' supervisors too."""
-    home = store.home
     lost = lost_jobs(store, thorough=thorough)
     for job in lost:
         if job.is_holding:
-            leftovers.clear(home, job.uid)
-    node = node or machine.read_node(store)
-    with store.writing():
-        session = Session(store, node)
+            leftovers.clear(store.home, job.uid)
+    with transaction(store, node or machine.read_node(store)) as session:
         for job in lost:
             if job.uid in session.jobs:
                 session.recover(session.jobs[job.uid])
         yield session
+
+
+@contextlib.contextmanager
+def transaction(store: Store, node: Node | None) -> Iterator[Session]:
+    home = store.home
+    with store.writing():
+        yield (session := Session(store, node))
         session.schedule()
         changed = session.save()
     for slice_id in session.freed_slices(changed):
@@ -99,10 +112,16 @@ def lost_jobs(store: Store, *, thorough: bool = False) -> list[Job]:
     return [job for job in jobs if not store.home.is_supervised(job.uid)]
 
 
+def is_due(store: Store) -> bool:
+    """Whether a pass was put off, or a pod's cooldown has ended."""
+    due = store.setting("due")
+    return isinstance(due, int | float) and due <= time.time()
+
+
 def refresh(store: Store) -> None:
     """Make the records true before they are shown."""
-    if lost_jobs(store, thorough=True):
-        with change(store, thorough=True):
+    if is_due(store) or lost_jobs(store, thorough=True):
+        with contextlib.suppress(Unavailable), change(store, thorough=True):
             pass
 
 

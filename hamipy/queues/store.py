@@ -9,12 +9,13 @@ import signal
 import sqlite3
 import time
 from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
 from typing import Any, TypeVar
 
 import msgspec
 
 from hamipy.queues import schema1
-from hamipy.queues.files import Home
+from hamipy.queues.files import Home, Unavailable, is_disk_fault
 from hamipy.queues.manifests.definitions import DEFAULT_QUEUE, Definition, read_queue
 from hamipy.queues.model import Event, Job, Node, Queue, QueueError, Spec, State
 
@@ -42,23 +43,25 @@ _JOB = "uid, number, kind, namespace, name, owner, created, attached, spec, stat
 Record = TypeVar("Record", Node, Spec, State)
 
 
-class StoreBusy(QueueError):
-    """Another process has held the store for too long."""
-
-
 class Store:
     """One connection, which must be closed before a `fork` whose child opens another."""
 
-    def __init__(self, home: Home | None = None) -> None:
+    def __init__(self, home: Home | None = None, *, even_if_full: bool = True) -> None:
         self.home = home or Home()
         self.path = self.home.root / "queues.db"
+        self.is_schema1 = False
+        """As of the latest write."""
         if not self.path.exists():
             # SQLite gives its side files the mode of this one.
             os.close(self.home.open(self.path, os.O_RDONLY))
-        with self._errors():
-            self._db = sqlite3.connect(self.path, timeout=BUSY_SECONDS, isolation_level=None)
-        self._run("PRAGMA foreign_keys = ON")
-        self._run("PRAGMA synchronous = FULL")
+        try:
+            self._connect()
+        except Unavailable as error:
+            # Reading needs side files, unless the store is whole without them.
+            log = Path(f"{self.path}-wal")
+            if not (even_if_full and is_disk_fault(error)) or (log.exists() and log.stat().st_size):
+                raise
+            self._connect("?mode=ro&immutable=1")
         if not self._version():
             self._create()
         if (version := self._version()) not in (1, SCHEMA_VERSION):
@@ -66,13 +69,21 @@ class Store:
                 f"{self.path} has schema version {version}, and this hamipy reads up to version "
                 f"{SCHEMA_VERSION}: use the hamipy that wrote it, or another HAMIPY_HOME"
             )
-        self.is_schema1 = version == 1
 
     def __enter__(self) -> Store:
         return self
 
     def __exit__(self, *exception: object) -> None:
         self._db.close()
+
+    def _connect(self, options: str = "") -> None:
+        with self._errors(), contextlib.ExitStack() as unless_done:
+            address = self.path.as_uri() + options
+            self._db = sqlite3.connect(address, BUSY_SECONDS, isolation_level=None, uri=True)
+            unless_done.callback(self._db.close)
+            self._db.executescript("PRAGMA foreign_keys = ON; PRAGMA synchronous = FULL")
+            self._version()
+            unless_done.pop_all()
 
     def _version(self) -> int:
         return int(self._run("PRAGMA user_version")[0][0])
@@ -83,8 +94,8 @@ class Store:
             try:
                 self._run("PRAGMA journal_mode = WAL")
                 break
-            except StoreBusy:
-                if not tries_left:
+            except Unavailable as error:
+                if not tries_left or is_disk_fault(error):
                     raise
                 time.sleep(0.02)
         with self.writing():
@@ -117,7 +128,11 @@ class Store:
         try:
             yield
         except (sqlite3.Error, msgspec.MsgspecError, ValueError, TypeError, LookupError) as error:
-            failure = StoreBusy if "is locked" in str(error) else QueueError
+            if is_disk_fault(error):
+                raise Unavailable(
+                    f"{self.path}: its disk is full or read-only ({error})"
+                ) from error
+            failure = Unavailable if "is locked" in str(error) else QueueError
             raise failure(f"cannot use the queues' store {self.path}: {error}") from error
 
     def _run(self, statement: str, *values: Any) -> list[Any]:
@@ -180,6 +195,8 @@ class Store:
         return {found.name: read_queue(found.document) for found in self.definitions("Queue")}
 
     def define(self, definition: Definition) -> None:
+        if self.is_schema1 and definition.kind == "Queue":
+            schema1.check_queue(definition.manifest)
         self._run(
             "INSERT INTO definitions VALUES (?, ?, ?, ?, ?)"
             " ON CONFLICT (kind, namespace, name) DO UPDATE SET manifest = excluded.manifest",
@@ -243,7 +260,10 @@ class Store:
             self._encode(job.state),
         )
         job.number = self._run("SELECT last_insert_rowid()")[0][0]
-        self._run("INSERT INTO manifests VALUES (?, ?)", job.uid, json.dumps(manifest))
+        self.put_manifest(job, manifest)
+
+    def put_manifest(self, job: Job, manifest: dict[str, Any]) -> None:
+        self._run("INSERT OR REPLACE INTO manifests VALUES (?, ?)", job.uid, json.dumps(manifest))
 
     def put_spec(self, job: Job) -> None:
         self._run("UPDATE jobs SET spec = ? WHERE uid = ?", self._encode(job.spec), job.uid)

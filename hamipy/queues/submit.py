@@ -11,17 +11,22 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from hamipy.queues import machine, session, supervisor
+from msgspec.structs import replace
+
+from hamipy.queues import machine, mounts, session, supervisor
 from hamipy.queues.files import Home
 from hamipy.queues.manifests import Bundle, Field, Workload, read_bundle
 from hamipy.queues.manifests.definitions import read_queue
 from hamipy.queues.model import Job, Node, QueueError, Status, new_pods
 from hamipy.queues.scheduler import never_fits
 from hamipy.queues.store import Store
+from hamipy.queues.wiring import Wiring
 from hamipy.queues.worker import Launch
 from hamipy.slice.launch import sim_environment
 
 KEPT_RUNS = 100
+MAX_EXPANSION = 64 << 20
+"""Of the commands and variables of all the pods of one `apply`."""
 
 
 class Outcome(NamedTuple):
@@ -35,6 +40,7 @@ class Applied:
     outcomes: list[Outcome] = field(default_factory=list)
     jobs: list[Job] = field(default_factory=list)
     """All that the manifests name, new or not."""
+    scaled: list[tuple[Job, Workload]] = field(default_factory=list)
     supervisors: list[int] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
@@ -52,21 +58,41 @@ def apply(
     with Store(home) as store, store.reading():
         bundle = read_bundle(documents, namespace, store.definitions())
         applied, new = _review(store, bundle, simulated)
+    wirings, room = [], MAX_EXPANSION
+    for workload in new:
+        wirings.append(Wiring(workload, str(uuid.uuid4())))
+        room = wirings[-1].check(room)
+    with_files = [] if attachment else [wiring for wiring in wirings if wiring.files]
+    if with_files and not mounts.are_possible():
+        text = (
+            "no mount namespace can be made here, so there is no /etc/volcano: read VC_<TASK>_HOSTS"
+        )
+        documents[0].notices.append(text)
+        with_files = []
     if dry_run:
         return applied
+    try:
+        home.keep_reserve()
+    except OSError as error:
+        raise QueueError(
+            f"nothing is applied: cannot write to {home.path}: {error.strerror}"
+        ) from error
     environment = sim_environment() if simulated else dict(os.environ)
     # Supervisors come first and then look for their records. Were it the other way round, a
     # kill in between would leave records that nobody can run.
     gate, opener = os.pipe()
     try:
-        uids = {workload[:3]: str(uuid.uuid4()) for workload in new}
         sys.stdout.flush()
         gc.freeze()  # Keeps the pages that the supervisors share with us shared.
-        attached, report = bool(attachment), bool(attachment and attachment.report)
-        launches = (Launch(uids[w[:3]], w, environment, attached, report) for w in new)
+        ties = bool(attachment), bool(attachment and attachment.report)
+        launches = (
+            Launch(w.uid, w.workload, w, environment, *ties, bool(with_files and w.files))
+            for w in wirings
+        )
         pids = [supervisor.start(home, launch, gate, attachment) for launch in launches]
         with Store(home) as store:
-            applied = _commit(store, bundle, uids, simulated, attached)
+            uids = {wiring.workload[:3]: wiring.uid for wiring in wirings}
+            applied = _commit(store, bundle, uids, simulated, bool(attachment))
     finally:
         os.close(gate)
         os.close(opener)
@@ -87,14 +113,13 @@ def _review(store: Store, bundle: Bundle, simulated: bool) -> tuple[Applied, lis
     queues = store.queues()
     queues |= {d.name: read_queue(d.document) for d in bundle.definitions if d.kind == "Queue"}
     for workload in bundle.workloads:
-        job = store.named(*workload[:3])
+        job, verb = store.named(*workload[:3]), "created"
         if job:
-            _require_same(store, job, workload, applied)
+            verb = _apply_again(store, job, workload, applied)
         elif workload.spec.queue not in queues or not queues[workload.spec.queue].open:
             workload.queue_field.fail(f"the queue {workload.spec.queue} is not open")
         else:
             new.append(workload)
-        verb = "unchanged" if job else "created"
         applied.outcomes.append(Outcome(workload.kind, workload.name, verb))
     if (new or simulated) and simulated != machine.is_simulated(store) and store.unfinished():
         raise QueueError(
@@ -104,14 +129,29 @@ def _review(store: Store, bundle: Bundle, simulated: bool) -> tuple[Applied, lis
     return applied, new
 
 
-def _require_same(store: Store, job: Job, workload: Workload, applied: Applied) -> None:
+def _apply_again(store: Store, job: Job, workload: Workload, applied: Applied) -> str:
     mend = f"`hamipy delete {job.kind.lower()} {job.name} -n {job.namespace}`"
-    if store.manifest(job.uid) != workload.manifest or job.status.deleted:
-        source = workload.queue_field.source
+    old, new = store.manifest(job.uid), workload.manifest
+    is_scaled = job.kind == "Deployment" and not job.finished and old != new
+    if is_scaled:
+        old, new = (one | {"spec": one["spec"] | {"replicas": 0}} for one in (old, new))
+    source = workload.queue_field.source
+    if job.owner != os.geteuid():
+        raise QueueError(f"{source}: another user (uid {job.owner}) has that name; choose another")
+    if job.spec.folder not in ("", _folder()):
+        raise QueueError(f"{source}: was applied from the folder {job.spec.folder}; first {mend}")
+    if old != new or job.status.deleted:
         raise QueueError(f"{source}: exists with another manifest; first {mend}")
     if job.finished:
         applied.warnings.append(f"{job.name} is {job.status.phase}; to run it again, first {mend}")
     applied.jobs.append(job)
+    if is_scaled:
+        applied.scaled.append((job, workload))
+    return "configured" if is_scaled else "unchanged"
+
+
+def _folder() -> str:
+    return ascii(os.getcwd())
 
 
 def _commit(
@@ -126,6 +166,11 @@ def _commit(
             store.put_setting("simulated", sim)
         for definition in bundle.definitions:
             store.define(definition)
+        for job, workload in applied.scaled:
+            task = replace(job.spec.tasks[0], replicas=workload.spec.tasks[0].replicas)
+            changing.life.scale(job := changing.include(job), replace(job.spec, tasks=(task,)))
+            store.put_spec(job)
+            store.put_manifest(job, workload.manifest)
         for workload in new:
             if workload[:3] not in uids:
                 raise QueueError(f"{workload.name} was deleted meanwhile; apply it again")
@@ -142,7 +187,7 @@ def _commit(
 
 
 def _new_job(workload: Workload, uid: str, attached: bool) -> Job:
-    now, spec = time.time(), workload.spec
+    now, spec = time.time(), replace(workload.spec, folder=_folder())
     identity = uid, 0, workload.kind, workload.namespace, workload.name, os.geteuid(), now
     return Job(*identity, spec, new_pods(spec), Status(since=now), attached=attached)
 

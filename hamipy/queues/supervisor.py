@@ -7,21 +7,24 @@ numbers, card UUIDs and the states of its own pods, and it signals only its own 
 from __future__ import annotations
 
 import contextlib
+import math
 import os
 import resource
 import sys
 import time
+from collections import Counter
 from dataclasses import dataclass
 from typing import NoReturn
 
 from hamipy.queues import keeper, processes, session, watch
-from hamipy.queues.files import Home
-from hamipy.queues.lifecycle import Lifecycle
-from hamipy.queues.model import Job
-from hamipy.queues.store import Store, StoreBusy
+from hamipy.queues.files import DELETE, Home, Unavailable
+from hamipy.queues.lifecycle import EXPIRED, Lifecycle
+from hamipy.queues.model import HOLDING, Job
+from hamipy.queues.store import Store
 from hamipy.queues.worker import Launch, Worker
 
 TIMED_OUT = 124
+MAX_BACK_OFF = 60
 
 
 @dataclass(slots=True)
@@ -39,19 +42,23 @@ class Kept:
     pid: int
     orders: int
     worker: Worker
+    expiry: float | None
     stopping: bool = False
+    has_expired: bool = False
 
 
 class Supervisor:
-    def __init__(self, store: Store, launch: Launch, wake: int, attachment: Attachment | None):
-        self.store, self.launch, self.wake, self.attachment = store, launch, wake, attachment
-        self.uid = launch.uid
-        self.presence = store.home.listen(self.uid, "workers")
+    def __init__(self, home: Home, launch: Launch, fifos: list[int], attachment: Attachment | None):
+        self.home, self.launch, self.attachment = home, launch, attachment
+        self.uid, (self.wake, self.presence) = launch.uid, fifos
         self.signals = processes.signal_pipe()
-        self.watch = watch.Watch(store.home, self.uid)
+        self.watch = watch.Watch(home, self.uid)
+        self.unstarted: dict[int, Worker] = {}
         self.kept: dict[int, Kept] = {}
         self.exits: dict[int, int | None] = {}
+        self.expiries: dict[int, float] = {}
         self.abort: tuple[str, str] | None = None
+        self.is_deleted = self.was_seen = False
         self.said = ""
         waits = attachment.timeout if attachment else None
         self.deadline = None if waits is None else time.monotonic() + waits
@@ -60,49 +67,68 @@ class Supervisor:
         resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
 
     def run(self) -> int:
-        """The exit code for `hamipy run`."""
-        job = None
-        while True:
-            with contextlib.suppress(StoreBusy):
-                job = self._step()
-                if not job or job.finished:
-                    return self._verdict(job)
-                if not self.exits:
-                    self._sleep(job)
+        """The exit code for `hamipy run`. What cannot be recorded now is kept until it can."""
+        with contextlib.ExitStack() as stack:
+            store = None
+            while True:
+                try:
+                    store = store or stack.enter_context(Store(self.home, even_if_full=False))
+                    job = self._step(store)
+                    if not job or job.finished:
+                        return self._verdict(job)
+                    self._sleep(store, job)
+                except Unavailable as error:
+                    self._say(f"waiting: {error}")
+                    if self.is_deleted and not self.kept:  # `delete` waits for this to close.
+                        os.dup2(self.signals, self.presence, inheritable=False)
+                    self._listen(keeper.RETRY_SECONDS)
 
-    def _step(self) -> Job | None:
+    def _step(self, store: Store) -> Job | None:
         if self.exits or self.abort:
-            self._report()
-        with self.store.writing():
-            job = self.store.job(self.uid)
-            if not job:
+            self._report(store)
+        with store.writing():
+            if not (job := store.job(self.uid)):
                 return None
-            life, bound = Lifecycle(time.time()), job.positions("Bound")
-            for position in bound:
+            life = Lifecycle(time.time())
+            due = [n for n in job.positions("Bound") if _start_time(job, n) <= life.now]
+            for position in due:
                 life.started(job, position)
-            if bound:
-                self.store.save([job])
-                self.store.record(life.events)
-        self._tell(job, bool(bound))
-        workers = [Worker(self.store.home, self.launch, n, job.pods[n]) for n in bound]
-        for worker in workers:
-            worker.prepare()
-        for worker in workers:
-            self.kept[worker.position] = Kept(*keeper.start(worker, self.presence), worker)
+            if due:
+                store.save([job])
+                store.record(life.events)
+        self._tell(job, bool(due))
+        self.was_seen, self.is_deleted = True, self.is_deleted or job.status.deleted
+        self.unstarted |= {n: Worker(self.home, self.launch, n, job) for n in due}
         for position in job.positions("Releasing"):
             self._stop(position)
+        for worker in self.unstarted.values():
+            worker.prepare()
+        for position in list(self.unstarted):
+            worker = self.unstarted.pop(position)
+            if worker.template.lifetime and not job.pods[position].restarts:
+                self.expiries[position] = time.monotonic() + worker.template.lifetime
+            started = keeper.start(worker, self.presence)
+            self.kept[position] = Kept(*started, worker, self.expiries.get(position))
         return job
 
-    def _report(self) -> None:
-        with session.change(self.store) as changing:
-            if job := changing.jobs.get(self.uid):
-                if self.abort:
+    def _report(self, store: Store) -> None:
+        # Jobs are deleted by the thousand, so the pass that follows is left to the watcher.
+        tasks = self.launch.workload.spec.tasks
+        is_quick = self.is_deleted and not (store.is_schema1 or any(t.demand.claim for t in tasks))
+        with session.transaction(store, None) if is_quick else session.change(store) as changing:
+            if found := store.job(self.uid):
+                job = changing.include(found)
+                if self.is_deleted:
+                    changing.life.delete(job)
+                elif self.abort:
                     changing.life.end(job, "Aborting", "Aborted", *self.abort)
-                for position, code in self.exits.items():
-                    changing.life.ended(job, position, code)
+                for position in sorted(self.exits.keys() & job.positions(*HOLDING)):
+                    changing.life.ended(job, position, self.exits[position])
         self.exits, self.abort = {}, None
 
     def _stop(self, position: int) -> None:
+        if worker := self.unstarted.pop(position, None):
+            worker.close()
         kept = self.kept.get(position)
         if not kept:
             self.exits[position] = None
@@ -111,26 +137,37 @@ class Supervisor:
             with contextlib.suppress(BrokenPipeError):
                 os.write(kept.orders, b"!")
 
-    def _sleep(self, job: Job) -> None:
+    def _sleep(self, store: Store, job: Job) -> None:
         """Until a keeper ends, the job's record changes, or the job is to be aborted."""
-        fds = [self.wake, self.signals, *([self.attachment.lifeline] if self.attachment else [])]
+        is_backing_off = bool(job.positions("Bound"))
         while not (self.exits or self.abort):
             on_duty = self.watch.on_duty(bool(job.positions("Pending")))
-            pauses = [watch.LOOK_SECONDS] * on_duty
-            if self.deadline is not None:
-                pauses.append(min(3600, max(0, self.deadline - time.monotonic())))
-            ready = processes.readable(fds, min(pauses, default=None))
-            if self.attachment and self.attachment.lifeline in ready:
-                self._abandon()
-            if set(processes.drain(self.signals)) & set(processes.STOP_SIGNALS):
-                self.abort = "Interrupted", "its supervisor was told to stop"
-            self._reap()
-            if processes.drain(self.wake):
+            pause = watch.LOOK_SECONDS if on_duty else keeper.RETRY_SECONDS * is_backing_off
+            if self._listen(pause or None) or is_backing_off:
                 return
-            if self.deadline is not None and time.monotonic() >= self.deadline:
+            if processes.until(self.deadline) == 0:
                 self.deadline, self.abort = None, ("Timeout", job.wait.cause)
-            elif on_duty and not ready:
-                watch.look(self.store)
+            elif on_duty and not self.exits:
+                self.watch.look(store)
+
+    def _listen(self, seconds: float | None) -> bool:
+        """Do all that needs no store. True if the job's record may have changed."""
+        fds = [self.wake, self.signals, *([self.attachment.lifeline] if self.attachment else [])]
+        times = [kept.expiry for kept in self.kept.values() if not kept.stopping]
+        times.append(self.deadline if seconds is None else time.monotonic() + seconds)
+        ready = processes.readable(fds, processes.until(*times))
+        if self.attachment and self.attachment.lifeline in ready:
+            self._abandon()
+        if set(processes.drain(self.signals)) & set(processes.STOP_SIGNALS):
+            self.abort = "Interrupted", "its supervisor was told to stop"
+        if DELETE in (news := processes.drain(self.wake)):
+            self.is_deleted, self.abort = True, ("Deleted", "")
+        self._reap()
+        for position, kept in self.kept.items():
+            kept.has_expired |= not kept.stopping and processes.until(kept.expiry) == 0
+            if self.abort or kept.has_expired:
+                self._stop(position)
+        return bool(news)
 
     def _reap(self) -> None:
         positions = {kept.pid: position for position, kept in self.kept.items()}
@@ -138,7 +175,7 @@ class Supervisor:
             if pid in positions:
                 kept = self.kept.pop(positions[pid])
                 os.close(kept.orders)
-                self.exits[positions[pid]] = code
+                self.exits[positions[pid]] = EXPIRED if kept.has_expired else code
                 if code:  # A keeper that was killed has left its pod's processes to us.
                     processes.kill_descendants([other.pid for other in self.kept.values()])
                     kept.worker.clean_up()
@@ -159,12 +196,12 @@ class Supervisor:
             news = "evicted; the command will start again when there is room"
         elif starting and self.said:
             news = "starting"
-        if news and news != self.said and not job.status.ending:
-            self.said = news
+        if news and not job.status.ending:
             self._say(news)
 
     def _say(self, text: str) -> None:
-        if self.attachment:
+        if self.attachment and text != self.said:
+            self.said = text
             shown = "".join(c if c.isprintable() else "?" for c in text)
             with contextlib.suppress(OSError):
                 os.write(2, f"hamipy: job {self.launch.workload.name}: {shown}\n".encode())
@@ -174,42 +211,53 @@ class Supervisor:
             self._say(f"gave up waiting: {job.status.message}")
             return TIMED_OUT
         if not job:
-            self._say("deleted")
-            self.store.home.remove_job(self.uid)
+            if self.was_seen:
+                self._say("deleted")
+            self.home.remove_job(self.uid)
             return 1
         return 0 if job.status.phase == "Completed" else job.status.exit_code or 1
 
 
+def _start_time(job: Job, position: int) -> float:
+    """A pod follows those that it depends on by a second, and a Deployment's backs off."""
+    pod, now = job.pods[position], time.time()
+    if job.task(position).after:
+        up = Counter(other.task for other in job.pods if 0 < other.started < now - 1)
+        return (
+            0
+            if job.spec.may_start(pod.task, [up[n] for n in range(len(job.spec.tasks))])
+            else math.inf
+        )
+    is_looping = job.kind == "Deployment" and pod.restarts > 1
+    return pod.started + min(2 ** min(pod.restarts - 2, 10), MAX_BACK_OFF) if is_looping else 0
+
+
 def start(home: Home, launch: Launch, gate: int, attachment: Attachment | None) -> int:
     """Fork a supervisor, which looks for its job's record once the pipe `gate` has ended."""
-    wake = home.listen(launch.uid, "supervisor")
-    try:
-        if pid := processes.fork():
-            return pid
-        _become_supervisor(home, launch, gate, wake, attachment)
-    finally:
-        os.close(wake)
+    with contextlib.ExitStack() as stack:
+        # Made here, so that a disk with no room for them refuses the job.
+        os.close(watch.open_lock(home))
+        fds = [home.listen(launch.uid, name) for name in ("supervisor", "workers")]
+        fds.append(home.open(home.job(launch.uid) / "error", os.O_WRONLY, 0o640))
+        for fd in fds:
+            stack.callback(os.close, fd)
+        return processes.fork() or _become_supervisor(home, launch, gate, fds, attachment)
 
 
 def _become_supervisor(
-    home: Home, launch: Launch, gate: int, wake: int, attachment: Attachment | None
+    home: Home, launch: Launch, gate: int, fds: list[int], attachment: Attachment | None
 ) -> NoReturn:
     code = 2
     try:
         os.setsid()
-        if not attachment:
-            log = home.open(home.job(launch.uid) / "supervisor.log", os.O_WRONLY, 0o640)
-            for source, target in ((os.open(os.devnull, os.O_RDONLY), 0), (log, 1), (log, 2)):
-                os.dup2(source, target)
-        processes.close_all_but([gate, wake, *([attachment.lifeline] if attachment else [])])
+        for target in () if attachment else range(3):
+            os.dup2(os.open(os.devnull, os.O_RDWR), target)
+        processes.close_all_but([gate, *fds, *([attachment.lifeline] if attachment else [])])
         os.read(gate, 1)
         os.close(gate)
-        with Store(home) as store:
-            if store.job(launch.uid):
-                code = Supervisor(store, launch, wake, attachment).run()
-            else:
-                home.remove_job(launch.uid)
+        code = Supervisor(home, launch, fds[:2], attachment).run()
     except BaseException as error:
+        os.write(fds[2], (str(error) or repr(error)).encode(errors="replace"))
         print(f"hamipy: job {launch.workload.name}: {error}", file=sys.stderr, flush=True)
     finally:
         os._exit(code)

@@ -21,11 +21,15 @@ from hamipy.queues.store import Store
 LOOK_SECONDS = 0.2
 
 
+def open_lock(home: Home) -> int:
+    return home.open(home.root / "watcher.lock", os.O_RDWR)
+
+
 class Watch:
     def __init__(self, home: Home, uid: str) -> None:
         self._home, self._uid = home, uid
-        self._fd = home.open(home.root / "watch.lock", os.O_RDWR)
-        self._queueing = False
+        self._fd = open_lock(home)
+        self._queueing, self._revision = False, 0
         self._held = threading.Event()
 
     def on_duty(self, wanted: bool) -> bool:
@@ -44,13 +48,15 @@ class Watch:
         self._held.set()
         self._home.wake(self._uid)
 
-
-def look(store: Store) -> None:
-    """Schedule if there is more room than the last pass saw, or a share has lost its owner."""
-    node, seen = machine.read_node(store), store.node()
-    if not seen or _has_grown(node, seen) or session.lost_jobs(store):
-        with session.change(store, node):
-            pass
+    def look(self, store: Store) -> None:
+        """Schedule if a pass is due, there is more room than the last saw, or a share is lost."""
+        node, seen, before = machine.read_node(store), store.node(), self._revision
+        self._revision = store.revision()
+        # Release 0.1.0 runs passes of its own, in which it cannot start every pod.
+        is_due = session.is_due(store) or (store.is_schema1 and before != self._revision)
+        if is_due or not seen or _has_grown(node, seen) or session.lost_jobs(store):
+            with session.change(store, node):
+                pass
 
 
 def _has_grown(node: Node, seen: Node) -> bool:

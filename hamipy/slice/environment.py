@@ -11,7 +11,7 @@ from pathlib import Path
 
 from hamipy import paths
 from hamipy.errors import HamipyError
-from hamipy.slice.registry import list_slices, make_folder
+from hamipy.slice.registry import leave_to_owner, list_slices, make_folder
 
 POLICY = "GPU_CORE_UTILIZATION_POLICY"
 _MIB = 1 << 20
@@ -118,6 +118,7 @@ def _shared_machine(environment: Mapping[str, str]) -> Path:
                 )
         with tempfile.TemporaryDirectory(dir=folder) as draft:
             Simulator(draft, **settings).path.replace(state)  # type: ignore[arg-type]
+        leave_to_owner(state)
         note.unlink(missing_ok=True)
         with note.open("x") as file:
             os.fchmod(file.fileno(), 0o644)

@@ -199,6 +199,16 @@ class Slice:
         return subprocess.Popen(words, env=merged, **options)
 
 
+def without_cards(base: Mapping[str, str], cache: Path) -> dict[str, str]:
+    """As `Slice(devices=["none"]).env`, but `cache` is made only if a process asks for a card."""
+    return nest_environment(base) | {
+        "CUDA_VISIBLE_DEVICES": "",
+        "HAMIPY_DEVICES": "none",
+        "LD_PRELOAD": prepend(_preload(_OUR_LIBRARY), base.get("LD_PRELOAD", ""), ": "),
+        "CUDA_DEVICE_MEMORY_SHARED_CACHE": str(cache),
+    }
+
+
 def is_our_library(library: str | os.PathLike[str]) -> bool:
     """True of libhamipy.so under any name."""
     path = Path(library)

@@ -49,15 +49,27 @@ class SliceInfo:
     started: float
 
 
+def leave_to_owner(new: Path) -> None:
+    """What root has made in a user's own folder, as under `sudo -E`, must not lock the user out."""
+    parent = new.parent.stat()
+    if not os.geteuid() and parent.st_uid and not parent.st_mode & (stat.S_ISGID | stat.S_IWOTH):
+        with suppress(OSError):
+            os.lchown(new, parent.st_uid, parent.st_gid)
+
+
 def make_folder(home: Path, *names: str) -> Path:
     """Make a folder in `home` that the users who share `home` can share too."""
     try:
+        missing = [folder for folder in (home, *home.parents) if not folder.exists()]
         home.mkdir(mode=0o700, parents=True, exist_ok=True)
+        for folder in reversed(missing):
+            leave_to_owner(folder)
         model, folder = home.stat(), home
         for name in names:
             folder /= name
             with suppress(FileExistsError):
                 folder.mkdir()
+                leave_to_owner(folder)
                 if model.st_mode & stat.S_IWGRP:
                     with suppress(PermissionError):
                         os.chown(folder, -1, model.st_gid)

@@ -25,7 +25,7 @@ def template(limits=None, command="exec sleep 600", requests=None, annotations=N
     container = {"name": "main", "command": words, "resources": resources}
     return {
         "metadata": {"annotations": annotations or {}},
-        "spec": {"containers": [container], **spec},
+        "spec": {"containers": [container], "restartPolicy": "Never", **spec},
     }
 
 

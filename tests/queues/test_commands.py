@@ -38,7 +38,8 @@ def test_nothing_is_half_applied_and_a_dry_run_applies_nothing(site):
     assert site("get", "queue,job", "-o", "name") == "queue/default\n"
 
 
-def test_applying_again_and_deleting(site):
+def test_applying_again_and_deleting(site, monkeypatch):
+    monkeypatch.chdir(site.folder)
     manifests = [queue("q"), job("j", queue="q")]
     path = site.folder / "m.json"
     path.write_text(json.dumps(manifests))

@@ -28,6 +28,16 @@ class Definition(NamedTuple):
         return Field(self.manifest, f"stored {self.kind} {self.name}", [])
 
 
+class Level(NamedTuple):
+    """A priority class."""
+
+    value: int = 0
+    may_preempt: bool = True
+    is_default: bool = False
+    is_critical: bool = False
+
+
+_CRITICAL = {"system-cluster-critical": 2_000_000_000, "system-node-critical": 2_000_001_000}
 DEFAULT_QUEUE = {
     "apiVersion": "scheduling.volcano.sh/v1beta1",
     "kind": "Queue",
@@ -41,6 +51,8 @@ class Catalog:
 
     def __init__(self, definitions: Iterable[Definition]) -> None:
         self._all = {definition[:3]: definition for definition in definitions}
+        levels = [_level(d.document) for d in self._all.values() if d.kind == "PriorityClass"]
+        self._default = min((level for level in levels if level.is_default), default=Level())
 
     def find(self, kind: str, namespace: str, name: str, field: Field) -> Field:
         """The named object. `field` is where a manifest names it."""
@@ -54,17 +66,18 @@ class Catalog:
     def claim(self, kind: str, namespace: str, field: Field) -> Claim:
         return _claim_of(kind, self.find(kind, namespace, field.name(), field))
 
-    def priority(self, field: Field) -> tuple[int, bool]:
-        """The value of the class that `field` names, and whether its pods may evict others."""
-        if not field.text(""):
-            return 0, True
-        return _priority_of(self.find("PriorityClass", "", field.name(), field))
+    def priority(self, field: Field) -> Level:
+        if not (name := field.text("")):
+            return self._default
+        if name in _CRITICAL and ("PriorityClass", "", name) not in self._all:
+            return Level(_CRITICAL[name], is_critical=True)
+        return _level(self.find("PriorityClass", "", field.name(), field))
 
 
 def read_definition(document: Field, kind: str, namespace: str) -> Definition:
     name = document["metadata"]["name"].name()
     if kind == "PriorityClass":
-        _priority_of(document)
+        _level(document)
     elif kind == "Queue":
         read_queue(document)
     else:
@@ -72,11 +85,10 @@ def read_definition(document: Field, kind: str, namespace: str) -> Definition:
     return Definition(kind, namespace if kind in NAMESPACED else "", name, document.value)
 
 
-def _priority_of(document: Field) -> tuple[int, bool]:
-    document.allow("apiVersion kind metadata value description globalDefault preemptionPolicy")
-    if document["globalDefault"].flag(False):
-        document["globalDefault"].fail("is not supported; give each job a priorityClassName")
-    return document["value"].integer(low=-(2**31)), may_preempt(document)
+def _level(document: Field) -> Level:
+    document["description"].text("")
+    value = document["value"].integer(low=-(2**31))
+    return Level(value, may_preempt(document), document["globalDefault"].flag(False))
 
 
 def may_preempt(field: Field) -> bool:
@@ -85,27 +97,23 @@ def may_preempt(field: Field) -> bool:
 
 
 def _claim_of(kind: str, document: Field) -> Claim:
-    spec = document.allow("apiVersion kind metadata spec status")["spec"]
-    return read_claim(spec if kind == "ResourceClaim" else spec.allow("metadata spec")["spec"])
+    return read_claim(document["spec"] if kind == "ResourceClaim" else document["spec"]["spec"])
 
 
 def read_queue(document: Field) -> Queue:
-    name = document.allow("apiVersion kind metadata spec status")["metadata"]["name"]
+    name = document["metadata"]["name"]
     if name.name() == "root":
         name.fail("the queue `root` is Volcano's own; choose another name")
-    spec = document["spec"].allow(
-        "capability deserved guarantee reclaimable priority parent state",
-        "weight affinity extendClusters type dequeueStrategy",
-    )
+    spec = document["spec"]
     if spec["parent"].text("") not in ("", "root"):
         spec["parent"].fail("queues cannot be nested here; remove it")
     guarantee = spec["guarantee"]
-    if "resource" in dict(guarantee.entries()):
-        guarantee = guarantee.allow("resource")["resource"]
+    if guarantee["resource"].given:
+        guarantee = guarantee["resource"]
     elif guarantee.value:
         guarantee.notice("is understood, but Volcano's CRD needs it under guarantee.resource")
     fields = (guarantee, spec["deserved"], spec["capability"])
-    levels = [read_amounts(field, device_keys=True) for field in fields]
+    levels = [read_amounts(field) for field in fields]
     _check_order(fields, levels)
     state = spec["state"] if spec["state"].given else document["status"]["state"]
     return Queue(

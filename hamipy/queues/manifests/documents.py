@@ -19,7 +19,7 @@ MAX_DEPTH = 32
 MAX_VALUES = 200_000
 MAX_EXPANDED_BYTES = 4 * MAX_BYTES
 
-_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _PLAIN = {"": None, "~": None, "null": None, "Null": None, "NULL": None}
 _TAGS = [None, "!", *(f"tag:yaml.org,2002:{t}" for t in ("str", "int", "float", "bool"))]
 
@@ -122,7 +122,7 @@ def _from_yaml(text: str) -> list[Any]:
     """Built from the parser's events, so that a limit stops it early and `010` stays text."""
     stack: list[tuple[Any, list[Any]]] = [(None, [])]
     anchors: dict[str, Any] = {}
-    for count, event in enumerate(yaml.parse(text, _LOADER)):
+    for count, event in enumerate(yaml.parse(text, LOADER)):
         try:
             _check_limits(len(stack) - 1, count // 2, 0)
             _build(event, stack, anchors)

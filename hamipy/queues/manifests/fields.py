@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any, NoReturn
 
+from hamipy.duration import duration
 from hamipy.queues.model import QueueError
-from hamipy.queues.resources import parse_amount, suggestion
+from hamipy.queues.resources import parse_amount
 
 _NAME = re.compile(r"[a-z0-9]([-a-z0-9.]{0,61}[a-z0-9])?")
-_FLAGS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+_FLAGS = dict.fromkeys(("true", "t", "1", "yes", "on"), True)
+_FLAGS |= dict.fromkeys(("false", "f", "0", "no", "off"), False)
 
 
 class ManifestError(QueueError):
@@ -25,6 +27,8 @@ class Field:
     notices: list[str]
     """Shared by all the fields of one `apply`."""
     path: str = ""
+    seen: set[str] = field(default_factory=set)
+    """The paths in its document that have been looked at."""
 
     @property
     def given(self) -> bool:
@@ -43,7 +47,8 @@ class Field:
     def __getitem__(self, key: str) -> Field:
         step = key[:100] if re.fullmatch(r"\w+", key) else f"[{key[:100]}]"
         path = f"{self.path}.{step}" if self.path and step[0] != "[" else self.path + step
-        return Field(self._mapping().get(key), self.source, self.notices, path)
+        self.seen.add(path)
+        return Field(self._mapping().get(key), self.source, self.notices, path, self.seen)
 
     def _mapping(self) -> Mapping[str, Any]:
         if not isinstance(self.value, dict | None):
@@ -61,27 +66,13 @@ class Field:
         if not isinstance(self.value, list | None):
             self.fail(f"expected a list, not {self._shown()}")
         return [
-            Field(value, self.source, self.notices, f"{self.path}[{n}]")
+            Field(value, self.source, self.notices, f"{self.path}[{n}]", self.seen)
             for n, value in enumerate(self.value or ())
         ]
 
-    def allow(
-        self, used: str, ignored: str = "", refused: Mapping[str, str] | None = None
-    ) -> Field:
-        """Check the keys against lists of words. `refused` says what to do instead of a key."""
-        for key, field in self.entries():
-            if key in used.split():
-                continue
-            if key in ignored.split():
-                if field.value not in (None, [], {}):
-                    field.notice("has no meaning on one machine, and is ignored")
-            elif refused and key in refused:
-                if field.value not in (None, [], {}):
-                    field.fail(f"is not supported; {refused[key]}")
-            else:
-                known = [*used.split(), *ignored.split(), *(refused or ())]
-                field.fail("unknown or unsupported field" + suggestion(key, known))
-        return self
+    def named(self, name: str) -> Field:
+        """The same place, for a message about a name in it."""
+        return replace(self, path=f"{self.path} ({name[:100]})")
 
     def text(self, default: str | None = None) -> str:
         if self.value is None:
@@ -119,11 +110,19 @@ class Field:
             self.fail(f"expected true or false, not {self._shown()}")
         return _FLAGS[text]
 
-    def amount(self, resource: str) -> int:
+    def amount(self, resource: str, default: str | None = None) -> int:
         try:
-            return parse_amount(resource, self.text())
+            return parse_amount(resource, self.text(default))
         except ValueError as error:
             self.fail(str(error))
 
+    def seconds(self) -> float:
+        try:
+            return duration(self.text("0"))
+        except ValueError as error:
+            self.notice(f"is ignored, as in Volcano: {error}")
+            return 0
+
     def texts(self) -> dict[str, str]:
-        return {key: field.text("") for key, field in self.entries()}
+        """The entries, which do not count as looked at."""
+        return {key: entry.text("") for key, entry in replace(self, seen=set()).entries()}

@@ -1,53 +1,20 @@
-"""A pod, or a task's pod template."""
+"""A pod, or the pod template of a task or a Deployment."""
 
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from hamipy.errors import HamipyError
+from msgspec.structs import replace
+
+from hamipy.queues.manifests.containers import Container, read_container
 from hamipy.queues.manifests.definitions import Catalog, may_preempt
 from hamipy.queues.manifests.fields import Field
-from hamipy.queues.manifests.requests import Claim, read_amounts, read_gpu, with_placement
-from hamipy.queues.model import Demand, Gpu
-from hamipy.queues.resources import GPU_NAMES
-from hamipy.slice.container import options_position
+from hamipy.queues.manifests.requests import Claim, read_fraction, with_placement
+from hamipy.queues.model import Demand, Gpu, Task
 
 MAX_CONTAINERS = 16
-METADATA = (
-    "name generateName namespace labels annotations"
-    " uid creationTimestamp resourceVersion generation managedFields ownerReferences finalizers"
-)
-_POD = (
-    "containers initContainers restartPolicy terminationGracePeriodSeconds resourceClaims"
-    " schedulerName priorityClassName preemptionPolicy"
-)
-_POD_IGNORED = (
-    "volumes nodeSelector nodeName tolerations affinity topologySpreadConstraints runtimeClassName"
-    " imagePullSecrets serviceAccountName serviceAccount automountServiceAccountToken hostNetwork"
-    " hostIPC hostPID hostname subdomain hostAliases dnsPolicy dnsConfig securityContext"
-    " enableServiceLinks shareProcessNamespace priority"
-)
-_CONTAINER_IGNORED = (
-    "image imagePullPolicy ports volumeMounts securityContext stdin tty livenessProbe"
-    " readinessProbe startupProbe terminationMessagePath terminationMessagePolicy"
-)
-_FIELD_PATHS = ("metadata.name", "metadata.namespace", "spec.nodeName")
-_ADDRESS_PATHS = ("status.podIP", "status.hostIP")
-
-
-class Variable(NamedTuple):
-    name: str
-    value: str
-    field_path: str = ""
-
-
-class Container(NamedTuple):
-    name: str
-    command: tuple[str, ...]
-    variables: tuple[Variable, ...]
-    directory: str
-    has_gpu: bool
 
 
 class Template(NamedTuple):
@@ -56,77 +23,89 @@ class Template(NamedTuple):
     init: tuple[Container, ...]
     containers: tuple[Container, ...]
     grace: int
+    lifetime: int
+    """Seconds after which a pod fails, or 0."""
+    fields: dict[str, str]
+    """What a variable's `fieldRef` can name, and all of the pods have in common."""
 
 
 class PodSpec(NamedTuple):
     template: Template
-    demand: Demand
-    requests: dict[str, int]
-    """What is written under `requests`, which alone counts toward a Job's `minResources`."""
-    restart_policy: str
-    preemptable: bool
-    may_reclaim: bool
-
-
-class _Read(NamedTuple):
-    container: Container
-    charge: Counter[str]
+    task: Task
+    """One replica with no policy."""
     requests: Counter[str]
-    gpu: Gpu | None
 
 
-def read_pod(pod: Field, namespace: str, catalog: Catalog) -> PodSpec:
-    metadata = pod["metadata"].allow(METADATA)
-    spec = pod["spec"].allow(
-        _POD, _POD_IGNORED, {"activeDeadlineSeconds": "put `timeout SECONDS` before the command"}
+def read_pod(pod: Field, owner: Field, namespace: str, catalog: Catalog) -> PodSpec:
+    """`owner` is the object that holds the template, or the pod itself."""
+    metadata, spec, kind = pod["metadata"], pod["spec"], owner["kind"].value
+    note_scheduler(
+        spec["schedulerName"], "default-scheduler" if kind == "Deployment" else "volcano"
     )
     claim_name, shared, claim = _read_claims(spec["resourceClaims"], namespace, catalog)
-    init, regular = (
-        _read_containers(spec[key], claim_name) for key in ("initContainers", "containers")
+    init, regular = _read_containers(pod, {claim_name: claim.gpu} if claim else {})
+    if kind == "Deployment":  # The first container's end restarts the pod.
+        regular[1:] = [container._replace(is_sidecar=True) for container in regular[1:]]
+    if claim and {one.gpu for one in init + regular} - {None} != {claim.gpu}:
+        mend = f"`claims: [{{name: {claim_name}}}]` to `resources`, and ask for no other GPU"
+        spec["resourceClaims"].fail(f"add {mend}")
+    shares = [claim.gpu] if claim else _share_out(init, regular)
+    gpus = [with_placement(share, metadata["annotations"]) for share in shares]
+    charge = tuple(sorted(_most(init, regular, lambda one: one.charge).items()))
+    devices = claim.devices if claim else ()
+    demand = Demand(charge, gpus[0] if gpus else None, devices, shared, tuple(gpus[1:]))
+    fields = {"spec.serviceAccountName": spec["serviceAccountName"].text("default")}
+    for key in ("labels", "annotations"):
+        fields |= {f"metadata.{key}['{k}']": text for k, text in metadata[key].texts().items()}
+    grace = spec["terminationGracePeriodSeconds"].integer(30, high=86400)
+    lifetime = spec["activeDeadlineSeconds"].integer(0, low=1) if kind != "Deployment" else 0
+    level = catalog.priority(spec["priorityClassName"])
+    preemptable = mark("volcano.sh/preemptable", owner, pod)
+    task = Task(
+        "pod",
+        1,
+        1,
+        demand,
+        restarts=_restarts(spec["restartPolicy"], kind),
+        preemptable=preemptable.flag(True) and not level.is_critical and namespace != "kube-system",
+        may_reclaim=may_preempt(spec) and level.may_preempt,
+        yields=preemptable.flag(False),
+        cooldown=mark("volcano.sh/cooldown-time", owner, pod).seconds(),
+        priority=metadata["annotations"]["volcano.sh/task-priority"].integer(level.value, -(2**31)),
     )
-    if not regular:
-        spec["containers"].fail("a pod needs at least one container")
-    gpus = [read.gpu for read in regular if read.gpu] + ([claim.gpu] if claim else [])
-    if len(gpus) > 1 or any(read.gpu for read in init):
-        spec.fail("a pod has one slice: ask for GPUs in one regular container, or in one claim")
-    if claim and not any(read.container.has_gpu for read in init + regular):
-        spec["resourceClaims"].fail(f"add `claims: [{{name: {claim_name}}}]` to `resources`")
-    charge = sum((read.charge for read in regular), Counter[str]())
-    requests = sum((read.requests for read in regular), Counter[str]())
-    for read in init:
-        charge, requests = charge | read.charge, requests | read.requests
-    gpu = with_placement(gpus[0], metadata["annotations"]) if gpus else None
-    marks = [metadata[key]["volcano.sh/preemptable"] for key in ("annotations", "labels")]
-    metadata["labels"].texts()
-    return PodSpec(
-        Template(
-            tuple(read.container for read in init),
-            tuple(read.container for read in regular),
-            spec["terminationGracePeriodSeconds"].integer(30, high=86400),
-        ),
-        Demand(tuple(sorted(charge.items())), gpu, claim.devices if claim else (), shared),
-        dict(requests),
-        _restart_policy(spec["restartPolicy"]),
-        all(mark.flag(True) for mark in marks),
-        may_preempt(spec) and catalog.priority(spec["priorityClassName"])[1],
-    )
+    template = Template(tuple(init), tuple(regular), grace, lifetime, fields)
+    return PodSpec(template, task, _most(init, regular, lambda one: one.requests))
 
 
-def _restart_policy(field: Field) -> str:
-    policy = field.choice(("Never", "OnFailure", "Always"), "Never")
-    if policy == "Always":
+def mark(name: str, *places: Field, keys: Sequence[str] = ("annotations", "labels")) -> Field:
+    """The first that is given. An annotation outranks a label."""
+    marks = [place["metadata"][key][name] for key in keys for place in places]
+    return next((found for found in marks if found.given), marks[0])
+
+
+def note_scheduler(field: Field, default: str = "volcano") -> None:
+    if (name := field.text("") or default) != "volcano":
+        field.notice(f"is {name[:60]}, but Volcano's queues and gangs apply here all the same")
+
+
+def _restarts(field: Field, kind: str) -> int:
+    if kind == "Deployment":
+        field.choice(["Always"], "Always")
+    elif not field.given:
+        field.notice("is taken as Never, though a cluster would take Always")
+    elif field.choice(("Never", "OnFailure", "Always")) == "Always":
         field.notice("is taken as OnFailure: a command that succeeds is not run again")
-    return policy
+    return 0 if field.text("Never") == "Never" else 3
 
 
 def _read_claims(field: Field, namespace: str, catalog: Catalog) -> tuple[str, str, Claim | None]:
     """The pod's name for its claim, the claim's own if pods share it, and the claim."""
     entries = field.items()
     if len(entries) > 1:
-        field.fail("a pod has one slice, so one claim; ask for several cards with its count")
+        field.fail("a pod can have one claim; ask for several cards with its count")
     if not entries:
         return "", "", None
-    entry = entries[0].allow("name resourceClaimName resourceClaimTemplateName")
+    entry = entries[0]
     named, template = entry["resourceClaimName"], entry["resourceClaimTemplateName"]
     if named.given == template.given:
         entry.fail("give either resourceClaimName or resourceClaimTemplateName")
@@ -136,60 +115,42 @@ def _read_claims(field: Field, namespace: str, catalog: Catalog) -> tuple[str, s
     return entry["name"].name(), shared, catalog.claim("ResourceClaim", namespace, named)
 
 
-def _read_containers(field: Field, claim_name: str) -> list[_Read]:
-    if len(field.items()) > MAX_CONTAINERS:
-        field.fail(f"holds more than {MAX_CONTAINERS} containers")
-    return [_read_container(container, claim_name) for container in field.items()]
+def _read_containers(pod: Field, claims: dict[str, Gpu]) -> tuple[list[Container], list[Container]]:
+    first, rest = (pod["spec"][key].items() for key in ("initContainers", "containers"))
+    if not rest or max(len(first), len(rest)) > MAX_CONTAINERS:
+        pod["spec"].fail(f"a pod has 1 to {MAX_CONTAINERS} containers, and as many init containers")
+    chosen, fraction = read_fraction(pod, rest + first)
+    found = [read_container(f, claims, fraction if f is chosen else {}) for f in first + rest]
+    for n, policy in enumerate(field["restartPolicy"] for field in first):
+        found[n] = found[n]._replace(is_sidecar=bool(policy.given and policy.choice(["Always"])))
+    return found[: len(first)], found[len(first) :]
 
 
-def _read_container(field: Field, claim_name: str) -> _Read:
-    field.allow(
-        "name command args env workingDir resources",
-        _CONTAINER_IGNORED,
-        {
-            "envFrom": "list the variables under `env`, or export them before `hamipy apply`",
-            "lifecycle": "put those steps in the command, which is sent SIGTERM to stop",
-        },
-    )
-    if not field["command"].items():
-        field["command"].fail(
-            "is required, since no image is run here. Name a program of this machine, as in "
-            "`command: [python, train.py]`, or `command: [docker, run, --rm, IMAGE]`"
-        )
-    resources = field["resources"].allow("limits requests claims")
-    limits, requests = read_amounts(resources["limits"]), read_amounts(resources["requests"])
-    for name in requests.keys() & limits.keys():
-        if requests[name] > limits[name] or (name in GPU_NAMES and requests[name] < limits[name]):
-            relation = "equal" if name in GPU_NAMES else "not be above"
-            resources["requests"][name].fail(f"must {relation} its limit")
-    charge = limits | requests
-    gpu = read_gpu(charge, resources)
-    for claim in resources["claims"].items():
-        if claim.allow("name request")["name"].text() != claim_name:
-            claim["name"].fail("is not listed in the pod's spec.resourceClaims")
-    container = Container(
-        field["name"].name("main"),
-        tuple(word.text() for word in field["command"].items() + field["args"].items()),
-        tuple(map(_read_variable, field["env"].items())),
-        field["workingDir"].text(""),
-        bool(gpu or resources["claims"].value),
-    )
-    if container.has_gpu:
-        try:
-            options_position(container.command)
-        except HamipyError as error:
-            field["command"].fail(str(error))
-    return _Read(container, Counter(charge), Counter(requests), gpu)
+def _share_out(init: list[Container], regular: list[Container]) -> list[Gpu]:
+    """The pod's requests for cards. Init containers take turns with the first that has one."""
+    shares: list[Gpu] = []
+    for group, sidecars in ((regular, None), (init, False), (init, True)):
+        for n, one in enumerate(group):
+            if not one.gpu or sidecars not in (None, one.is_sidecar):
+                continue
+            if sidecars is False and shares:
+                sizes = ("cards", "memory", "cores")
+                most = {
+                    size: max(getattr(shares[0], size), getattr(one.gpu, size)) for size in sizes
+                }
+                shares[0] = replace(shares[0], percent=max(shares[0].part, one.gpu.part), **most)
+            else:
+                group[n] = one._replace(share=len(shares))
+                shares.append(one.gpu)
+    return shares
 
 
-def _read_variable(field: Field) -> Variable:
-    name = field.allow("name value valueFrom")["name"].text()
-    if not name or "=" in name:
-        field["name"].fail(f"{name[:60]!r} is not the name of a variable")
-    if not field["valueFrom"].given:
-        return Variable(name, field["value"].text(""))
-    mend = "export the variable before `hamipy apply`; workers inherit it"
-    refused = dict.fromkeys(("secretKeyRef", "configMapKeyRef", "resourceFieldRef"), mend)
-    reference = field["valueFrom"].allow("fieldRef", "", refused)["fieldRef"]
-    path = reference.allow("apiVersion fieldPath")["fieldPath"]
-    return Variable(name, "", path.choice(_FIELD_PATHS + _ADDRESS_PATHS))
+def _most(
+    init: list[Container], regular: list[Container], of: Callable[[Container], Counter[str]]
+) -> Counter[str]:
+    """The most that is in use at any one stage of the pod."""
+    peak, beside = Counter[str](), Counter[str]()
+    for container in init:
+        peak |= beside + of(container)
+        beside += of(container) if container.is_sidecar else Counter()
+    return peak | sum(map(of, regular), beside)

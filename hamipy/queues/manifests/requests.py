@@ -10,14 +10,13 @@ from msgspec.structs import replace
 from hamipy.queues.manifests.fields import Field
 from hamipy.queues.model import Amounts, Gpu
 from hamipy.queues.resources import (
-    DEVICE_KEY,
     GPU_NAMES,
     HAMI,
     MIB,
-    NAMES,
+    SHARED_MEMORY,
     VOLCANO,
     WHOLE_CARDS,
-    suggestion,
+    is_device_key,
 )
 
 MAX_CARDS = 16
@@ -29,17 +28,25 @@ class Claim(NamedTuple):
     devices: Amounts
 
 
-def read_amounts(field: Field, *, device_keys: bool = False) -> dict[str, int]:
-    amounts = {}
-    for name, value in field.entries():
-        if name in NAMES or (device_keys and DEVICE_KEY.fullmatch(name)):
-            amounts[name] = value.amount(name)
-        elif name in ("ephemeral-storage", "pods") or name.startswith("hugepages-"):
-            value.notice("is not counted here, and is ignored")
-        else:
-            hint = suggestion(name, NAMES) or f"; known are {', '.join(NAMES)}"
-            value.fail(f"unknown resource{hint}")
-    return amounts
+def read_amounts(field: Field) -> dict[str, int]:
+    counted = ("cpu", "memory", *GPU_NAMES)
+    return {n: one.amount(n) for n, one in field.entries() if n in counted or is_device_key(n)}
+
+
+def read_fraction(pod: Field, containers: list[Field]) -> tuple[Field | None, dict[str, int]]:
+    """The container that KAI's annotations give part of a card, and that part in HAMi's names."""
+    marks = pod["metadata"]["annotations"]
+    if pod["spec"]["schedulerName"].value != "kai-scheduler":
+        return None, {}
+    # A fraction is read in thousandths, as CPU is.
+    percent = -(-marks["gpu-fraction"].amount("cpu", "0") // 10)
+    limits = {HAMI.percent: percent, HAMI.memory: marks["gpu-memory"].integer(0)}
+    if any(limits.values()):
+        limits[HAMI.number] = marks["gpu-fraction-num-devices"].integer(1)
+    names = [container["name"].name("main") for container in containers]
+    return containers[
+        names.index(marks["gpu-fraction-container-name"].choice(names, names[0]))
+    ], limits
 
 
 def read_gpu(amounts: dict[str, int], field: Field) -> Gpu | None:
@@ -47,10 +54,12 @@ def read_gpu(amounts: dict[str, int], field: Field) -> Gpu | None:
     asked = {name for name in GPU_NAMES if amounts.get(name)}
     if not asked:
         return None
-    if not any(asked <= set(names) for names in (VOLCANO, HAMI, [WHOLE_CARDS])):
+    if not any(asked <= set(names) for names in (VOLCANO, HAMI, [WHOLE_CARDS], [SHARED_MEMORY])):
         field.fail(f"{' and '.join(sorted(asked))} belong to different device plugins; use one")
     if WHOLE_CARDS in asked:
         return Gpu(_count(amounts[WHOLE_CARDS], field), cores=100, resource=WHOLE_CARDS)
+    if SHARED_MEMORY in asked:
+        return Gpu(1, amounts[SHARED_MEMORY], resource=SHARED_MEMORY)
     dialect = VOLCANO if asked <= set(VOLCANO) else HAMI
     if dialect is VOLCANO and dialect.number not in amounts:
         field.notice(f"one card is assumed; Volcano injects no limit without {dialect.number}")
@@ -76,7 +85,7 @@ def _count(count: int, field: Field) -> int:
 
 def with_placement(gpu: Gpu, annotations: Field) -> Gpu:
     def words(*keys: str) -> tuple[str, ...]:
-        text = ",".join(annotations[key].text("") for key in keys)
+        text = ",".join(annotations[key].text("") for key in keys).encode(errors="replace").decode()
         return tuple(filter(None, map(str.strip, text.split(","))))
 
     default = Field(os.environ.get("HAMIPY_CARD_POLICY") or None, "HAMIPY_CARD_POLICY", [])
@@ -95,25 +104,17 @@ def with_placement(gpu: Gpu, annotations: Field) -> Gpu:
 
 def read_claim(spec: Field) -> Claim:
     """A ResourceClaim's spec, with `exactly` (v1) or without (v1beta1)."""
-    devices = spec.allow("devices", "shareable")["devices"].allow("requests", "config constraints")
+    devices = spec["devices"]
     requests = devices["requests"].items()
     if len(requests) != 1:
         devices["requests"].fail("give exactly one request, with a count for several cards")
     request = requests[0]
-    if request["exactly"].given:
-        request = request.allow("name exactly")["exactly"]
-    request.allow(
-        "name deviceClassName allocationMode count capacity",
-        "tolerations adminAccess",
-        {
-            "firstAvailable": "ask for one class with `exactly`",
-            "selectors": "choose cards with the pod annotation nvidia.com/use-gputype",
-        },
-    )
+    request["name"].text("")
+    request = request["exactly"] if request["exactly"].given else request
     request["allocationMode"].choice(["ExactCount"], "ExactCount")
     key = f"deviceclass/{request['deviceClassName'].name()}"
     count = request["count"].integer(1, high=MAX_CARDS) or 1
-    capacity = request["capacity"].allow("requests")["requests"].allow("cores memory")
+    capacity = request["capacity"]["requests"]
     each = {name: value.amount(name) for name, value in capacity.entries()}
     if each.get("cores", 0) > 100:
         capacity["cores"].fail("is a percentage of one card, so at most 100")

@@ -1,24 +1,26 @@
-"""Jobs and bare Pods, with the defaults and checks of Volcano's webhooks."""
+"""Jobs, Deployments and bare Pods, with the defaults and checks of Volcano's webhooks."""
 
 from __future__ import annotations
 
+import re
 import secrets
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace as replace_field
+from graphlib import CycleError, TopologicalSorter
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from hamipy.queues.lifecycle import ACTIONS, EVENTS
+from hamipy.queues.manifests import table
 from hamipy.queues.manifests.definitions import Catalog, read_queue
 from hamipy.queues.manifests.fields import Field
-from hamipy.queues.manifests.pods import PodSpec, Template, read_pod
+from hamipy.queues.manifests.pods import PodSpec, Template, mark, note_scheduler, read_pod
 from hamipy.queues.model import Amounts, Policy, Spec, Task
 from hamipy.queues.resources import GPU_NAMES, is_device_key
 
 MAX_PODS = 1000
-QUEUE_ANNOTATION = "scheduling.volcano.sh/queue-name"
-_FRAMEWORKS = ("pytorch", "tensorflow", "mpi", "ray")
+Plugins = dict[str, dict[str, str]]
 
 
 class Workload(NamedTuple):
@@ -28,73 +30,72 @@ class Workload(NamedTuple):
     manifest: dict[str, Any]
     spec: Spec
     templates: tuple[Template, ...]
-    plugins: frozenset[str]
+    plugins: Plugins
     queue_field: Field
 
 
 def read_workload(document: Field, kind: str, namespace: str, catalog: Catalog) -> Workload:
-    metadata = document.allow("apiVersion kind metadata spec status")["metadata"]
+    metadata, plugins = document["metadata"], {}
     if metadata["generateName"].given and not metadata["name"].given:
         generated = metadata["generateName"].text() + secrets.token_hex(3)
         name = Field(generated, metadata.source, [], "metadata.generateName").name()
     else:
         name = metadata["name"].name()
-    plugins: frozenset[str] = frozenset()
-    if kind == "Pod":
-        queue = metadata["annotations"][QUEUE_ANNOTATION]
-        spec, pods = _read_bare_pod(document, queue.name("default"), namespace, catalog)
+    if kind == "Job":
+        queue, plugins = document["spec"]["queue"], _read_plugins(document["spec"]["plugins"])
+        spec, pods = _read_job(document, namespace, catalog)
     else:
-        queue = document["spec"]["queue"]
-        spec, pods = _read_job(document["spec"], queue.name("default"), namespace, catalog)
-        plugins = _read_plugins(document["spec"]["plugins"])
+        source = document if kind == "Pod" else document["spec"]["template"]
+        queue = mark("scheduling.volcano.sh/queue-name", source, document, keys=["annotations"])
+        pods = [read_pod(source, document, namespace, catalog)]
+        task = pods[0].task
+        priority = catalog.priority(source["spec"]["priorityClassName"]).value
+        spec = Spec(queue.name("default"), (task,), 1, task.demand.charge, priority)
+        spec = spec if kind == "Pod" else _as_deployment(spec, document)
     _note_loose_caps(spec, catalog.find("Queue", "", spec.queue, queue), queue)
     templates = tuple(pod.template for pod in pods)
     return Workload(kind, namespace, name, document.value, spec, templates, plugins, queue)
 
 
-def _task(name: str, replicas: int, minimum: int, pod: PodSpec, restarts: int) -> Task:
-    restarts = 0 if pod.restart_policy == "Never" else restarts
-    return Task(name, replicas, minimum, pod.demand, (), restarts, pod.preemptable, pod.may_reclaim)
+def _as_deployment(one: Spec, document: Field) -> Spec:
+    spec, wanted = document["spec"], document["spec"]["selector"]["matchLabels"]
+    if not wanted.texts().items() <= spec["template"]["metadata"]["labels"].texts().items():
+        wanted.fail("does not match the template's labels")
+    replicas = spec["replicas"].integer(1, high=MAX_PODS)
+    gang = document["metadata"]["annotations"]["scheduling.volcano.sh/group-min-member"]
+    minimum = gang.integer(1, low=1, high=replicas or MAX_PODS)
+    task = replace(one.tasks[0], replicas=replicas, min_available=minimum)
+    needs = tuple((name, amount * minimum) for name, amount in one.min_resources)
+    return replace(one, tasks=(task,), min_available=minimum, min_resources=needs)
 
 
-def _read_bare_pod(
-    document: Field, queue: str, namespace: str, catalog: Catalog
-) -> tuple[Spec, list[PodSpec]]:
-    for key in ("scheduling.k8s.io/group-name", "scheduling.volcano.sh/group-name"):
-        if (group := document["metadata"]["annotations"][key]).given:
-            group.fail("is not supported; write the gang as the tasks of one Job")
-    pod = read_pod(document, namespace, catalog)
-    priority, _ = catalog.priority(document["spec"]["priorityClassName"])
-    return Spec(queue, (_task("pod", 1, 1, pod, 3),), 1, pod.demand.charge, priority), [pod]
-
-
-def _read_job(
-    spec: Field, queue: str, namespace: str, catalog: Catalog
-) -> tuple[Spec, list[PodSpec]]:
-    spec.allow(
-        "queue schedulerName tasks minAvailable minSuccess maxRetry policies plugins"
-        " priorityClassName",
-        "volumes runningEstimate ttlSecondsAfterFinished networkTopology",
-    )
-    priority, may_reclaim = catalog.priority(spec["priorityClassName"])
-    tasks: list[Task] = []
-    pods = []
-    for position, field in enumerate(spec["tasks"].items()):
-        task, pod = _read_task(field, f"default{position}", namespace, catalog)
-        if any(task.name == other.name for other in tasks):
-            field["name"].fail(f"two tasks are named {task.name}")
-        tasks.append(replace(task, may_reclaim=task.may_reclaim and may_reclaim))
-        pods.append(pod)
+def _read_job(document: Field, namespace: str, catalog: Catalog) -> tuple[Spec, list[PodSpec]]:
+    spec = document["spec"]
+    note_scheduler(spec["schedulerName"])
+    level, fields = catalog.priority(spec["priorityClassName"]), spec["tasks"].items()
+    names = [field["name"].name(f"default{n}") for n, field in enumerate(fields)]
+    tasks, pods = [], [read_pod(one["template"], document, namespace, catalog) for one in fields]
+    for (name, count), field, pod in zip(Counter(names).items(), fields, pods, strict=False):
+        if count > 1:
+            field["name"].fail(f"two tasks are named {name}")
+        task = _read_task(field, pod.task, names)
+        may_reclaim = task.may_reclaim and level.may_preempt
+        preemptable = task.preemptable and not level.is_critical
+        tasks.append(replace(task, name=name, may_reclaim=may_reclaim, preemptable=preemptable))
+    try:
+        TopologicalSorter({n: task.after for n, task in enumerate(tasks)}).prepare()
+    except CycleError:
+        spec["tasks"].fail("their dependsOn go round in a circle")
     total = sum(task.replicas for task in tasks)
     if not 1 <= total <= MAX_PODS:
         spec["tasks"].fail(f"a job has from 1 to {MAX_PODS} replicas in all, not {total}")
     minimum = spec["minAvailable"].integer(0, high=total)
     minimum = minimum or sum(task.min_available for task in tasks) or 1
     job = Spec(
-        queue,
+        spec["queue"].name("default"),
         tuple(tasks),
         minimum,
-        priority=priority,
+        priority=level.value,
         max_retry=spec["maxRetry"].integer(0) or 3,
         min_success=spec["minSuccess"].integer(0, high=total),
         policies=_read_policies(spec["policies"]),
@@ -102,26 +103,26 @@ def _read_job(
     return replace(job, min_resources=_min_resources(job, pods)), pods
 
 
-def _read_task(field: Field, name: str, namespace: str, catalog: Catalog) -> tuple[Task, PodSpec]:
-    field.allow(
-        "name replicas minAvailable maxRetry policies template",
-        "topologyPolicy partitionPolicy",
-        {"dependsOn": "let the command wait, or apply two jobs with `hamipy wait` between them"},
-    )
+def _read_task(field: Field, pod: Task, names: list[str]) -> Task:
     replicas = field["replicas"].integer(high=MAX_PODS)
-    minimum = field["minAvailable"].integer(replicas, high=replicas)
-    pod = read_pod(field["template"].allow("metadata spec"), namespace, catalog)
     restarts = field["maxRetry"].integer(0, low=-1) or 3
-    task = _task(field["name"].name(name), replicas, minimum, pod, restarts if restarts > 0 else 99)
-    return replace(task, policies=_read_policies(field["policies"])), pod
+    return replace(
+        pod,
+        replicas=replicas,
+        min_available=field["minAvailable"].integer(replicas, high=replicas),
+        restarts=pod.restarts and (restarts if restarts > 0 else 99),
+        policies=_read_policies(field["policies"]),
+        after=tuple(names.index(one.choice(names)) for one in field["dependsOn"]["name"].items()),
+        after_any=field["dependsOn"]["iteration"].choice(("any", "all"), "all") == "any",
+    )
 
 
 def _min_resources(spec: Spec, pods: Sequence[PodSpec]) -> Amounts:
     counts = spec.task_minimums()
     total: Counter[str] = Counter()
-    for n, (task, pod) in enumerate(zip(spec.tasks, pods, strict=True)):
+    for n, task in sorted(enumerate(spec.tasks), key=lambda pair: -pair[1].priority):
         counts[n] = min(task.replicas, counts[n] + spec.min_available - sum(counts))
-        total += Counter({name: amount * counts[n] for name, amount in pod.requests.items()})
+        total += Counter({name: amount * counts[n] for name, amount in pods[n].requests.items()})
     return tuple(sorted(total.items()))
 
 
@@ -129,9 +130,8 @@ def _read_policies(field: Field) -> tuple[Policy, ...]:
     policies = []
     seen: set[str | int] = set()
     for entry in field.items():
-        entry.allow("action event events exitCode", "", {"timeout": "the action comes at once"})
         named = [entry["event"]] * entry["event"].given + entry["events"].items()
-        events = tuple(dict.fromkeys(event.choice(EVENTS) for event in named))
+        events = tuple(dict.fromkeys(_listed("Events", event, "event") for event in named))
         code = entry["exitCode"].integer(0, low=1, high=255)
         if bool(events) == bool(code):
             entry.fail("give either an event or an exitCode")
@@ -139,22 +139,28 @@ def _read_policies(field: Field) -> tuple[Policy, ...]:
         if seen & triggers:
             entry.fail("an event or exit code may appear only once in a list of policies")
         seen |= triggers
-        policies.append(Policy(entry["action"].choice(ACTIONS), events, code))
+        policies.append(Policy(_listed("Actions", entry["action"], "action"), events, code))
     if "*" in seen and sum(isinstance(trigger, str) for trigger in seen) > 1:
         field.fail("the event * excludes all others")
     return tuple(policies)
 
 
-def _read_plugins(field: Field) -> frozenset[str]:
+def _listed(part: str, field: Field, noun: str) -> str:
+    table.judge(part, field.text(), field.named(field.text()), noun)
+    return field.text()
+
+
+def _read_plugins(field: Field) -> Plugins:
+    """Each plugin's options, which are written as Go's flags are."""
+    plugins: Plugins = {}
     for name, plugin in field.entries():
-        if name in _FRAMEWORKS:
-            plugin.fail("is not supported; use `svc` and `env`, and read VC_<TASK>_HOSTS")
-        if name == "ssh":
-            plugin.notice("has no meaning on one machine, and is ignored")
-    plugins = {name for name, _ in field.allow("env svc ssh").entries()}
-    if any(word.text() == "--inject-hosts-env=false" for word in field["svc"].items()):
-        plugins.remove("svc")
-    return frozenset(plugins)
+        if table.judge("Plugins", name, plugin, "plugin"):
+            words = " ".join(word.text() for word in plugin.items())
+            plugins[name] = dict(re.findall(r"-*([^\s=]+)(?:[= ](?!-)(\S*))?", words))
+            for option in plugins[name]:
+                table.judge("PluginOptions", f"{name}.{option}", plugin.named(option), "option")
+            replace_field(plugin, value=plugins[name].get("port")).integer(1, low=1, high=65535)
+    return plugins
 
 
 def _note_loose_caps(spec: Spec, queue_document: Field, field: Field) -> None:

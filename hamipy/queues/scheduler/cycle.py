@@ -1,4 +1,4 @@
-"""One pass: enqueue, allocate, reclaim."""
+"""One pass: enqueue, allocate, reclaim, preempt."""
 
 from __future__ import annotations
 
@@ -40,9 +40,9 @@ class Plan:
     waits: dict[str, Wait] = field(default_factory=dict)
 
 
-def schedule(node: Node, queues: Mapping[str, Queue], jobs: Iterable[Job]) -> Plan:
+def schedule(node: Node, queues: Mapping[str, Queue], jobs: Iterable[Job], now: float = 0) -> Plan:
     """Decide what starts and what is evicted. Queues come oldest first. Changes nothing."""
-    return Cycle(node, queues, jobs).run()
+    return Cycle(node, queues, jobs).run(now)
 
 
 def never_fits(node: Node, queues: Mapping[str, Queue], job: Job) -> str:
@@ -71,8 +71,9 @@ class Cycle:
         self.diverged = any(gang.releasing for gang in self.gangs)
         self.hold: Hold | None = None
         self.started: set[Gang] = set()
+        self.left_out: list[tuple[Gang, Refusal | None]] = []
 
-    def run(self) -> Plan:
+    def run(self, now: float) -> Plan:
         waiting = [gang for gang in self.gangs if self._may_start(gang)]
         self.hold = keep_room(waiting, self.running, self.empty, self.now)
         served = {gang for gang in waiting if gang.job.wait.nominated and self._resume(gang)}
@@ -80,7 +81,7 @@ class Cycle:
             self._start_starving(self.hold)
         pipelined = served - self.started
         admitted = self._enqueue([gang for gang in waiting if gang not in pipelined])
-        self._reclaim(self._allocate(admitted))
+        self._evict([*self._allocate(admitted), *self.left_out], now)
         self._count_overtakes(waiting)
         return self.plan
 
@@ -142,6 +143,7 @@ class Cycle:
             if short:
                 cause = messages.cause(queue, self._cap_refusal(queue, short[0], after[short[0]]))
                 self._note(gang, False, messages.not_enqueued(short), cause)
+                self.left_out.append((gang, None))
                 continue
             admitted.add(gang)
             promised[gang.queue].update(self._promise(gang))
@@ -215,7 +217,7 @@ class Cycle:
         message = "" if gang.is_ready else messages.unschedulable(gang, attempt)
         self._note(gang, True, message, cause)
 
-    # Reclaim
+    # Reclaim and preempt
 
     def _resume(self, gang: Gang) -> bool:
         """Start a nominated gang, or keep its room while the evicted leave.
@@ -241,18 +243,19 @@ class Cycle:
         self._note(gang, True, message, "evicted workers are leaving", nominate=True)
         return True
 
-    def _reclaim(self, refused: Sequence[tuple[Gang, Refusal]]) -> None:
+    def _evict(self, refused: Sequence[tuple[Gang, Refusal | None]], now: float) -> None:
         # What this pass has started is left alone until the next.
         running = [gang for gang in self.running if gang not in self.started]
-        reclaimer = Reclaimer(self.future, running)
+        reclaimer = Reclaimer(self.future, running, now)
         for gang, refusal in refused:
-            if not self.quotas.deserved[gang.queue]:
-                continue
-            if not (self.diverged or reclaimer.may_help(gang.queue, refusal)):
-                continue
             if gang.is_ready or not all(task.may_reclaim for task in gang.job.spec.tasks):
                 continue
-            victims = reclaimer.victims_for(gang, self._kept(gang))
+            victims = None
+            is_owed = refusal and self.quotas.deserved[gang.queue]
+            if refusal and is_owed and (self.diverged or reclaimer.may_help(gang.queue, refusal)):
+                victims = reclaimer.victims_for(gang, self._kept(gang))
+            if victims is None and reclaimer.yielding:
+                victims = reclaimer.lesser_than(gang, self._kept(gang))
             if victims is None:
                 continue
             for victim, seats, _ in victims:
@@ -263,4 +266,4 @@ class Cycle:
                 self.plan.evictions.append(Eviction(victim.job.uid, positions, gang.job.uid))
             rooms = [self.future, *self._kept(gang)]
             self._pipeline(gang, self.plan.waits[gang.job.uid].message, rooms)
-            reclaimer = Reclaimer(self.future, running)
+            reclaimer = Reclaimer(self.future, running, now)

@@ -71,12 +71,19 @@ class Gang:
     def _fill(self, rooms: Sequence[Room], seats: list[Seat]) -> Attempt:
         ready, placed = self.ready.copy(), [0] * len(self.ready)
         open_tasks = [task for task, pending in enumerate(self.pending) if pending]
-        failure = None
+        failure, spec = None, self.job.spec
         while open_tasks:
             # Task minimums first, so that spare replicas cannot crowd them out.
             task = open_tasks[0]
-            if len(open_tasks) > 1:
-                task = min(open_tasks, key=lambda n: (ready[n] >= self.minimums[n], placed[n]))
+            if len(open_tasks) > 1 or spec.tasks[task].after:
+                turns = [
+                    (ready[n] >= self.minimums[n], -spec.tasks[n].priority, placed[n], n)
+                    for n in open_tasks
+                    if spec.may_start(n, ready)
+                ]
+                if not turns:
+                    break
+                task = min(turns)[-1]
             position = self.pending[task][placed[task]]
             found = self._find(rooms, position, seats)
             if isinstance(found, Refusal):
@@ -109,7 +116,7 @@ class Gang:
                 return seat if fits else Refusal("node", demand.gpu.resource)
         siblings = self.seats + found if demand.gpu.apart else ()
         taken = [grant.uuid for seat in siblings for grant in seat.grants]
-        grants = choose_cards(rooms, demand.gpu, taken)
+        grants = choose_cards(rooms, (demand.gpu, *demand.more), taken)
         if isinstance(grants, Refusal):
             return grants
         return Seat(position, demand, grants, f"{job.uid}-{job.status.bindings}-{position}")

@@ -7,7 +7,14 @@ from collections.abc import Mapping
 from typing import Literal, NamedTuple
 
 from hamipy.queues.model import Amounts, Node, Queue
-from hamipy.queues.resources import HAMI, SLOTS_PER_CARD, VOLCANO, WHOLE_CARDS, is_device_key
+from hamipy.queues.resources import (
+    HAMI,
+    SHARED_MEMORY,
+    SLOTS_PER_CARD,
+    VOLCANO,
+    WHOLE_CARDS,
+    is_device_key,
+)
 
 Allocated = Mapping[str, Mapping[str, int]]
 UNLIMITED = 2**63
@@ -25,7 +32,7 @@ def machine_totals(node: Node) -> dict[str, int]:
         totals[dialect.number] = count * SLOTS_PER_CARD
         totals[dialect.memory] = sum(card.memory for card in node.cards)
         totals[dialect.cores] = count * 100
-    return totals
+    return totals | {SHARED_MEMORY: totals[VOLCANO.memory]}
 
 
 def capability(queue: Queue, name: str) -> int:

@@ -1,9 +1,10 @@
-"""Choosing whom to evict so that a queue gets what it deserves."""
+"""Choosing whom to evict: for a queue that lacks what it deserves, or a more important job."""
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from hamipy.queues.model import Job
@@ -11,6 +12,8 @@ from hamipy.queues.resources import family
 from hamipy.queues.scheduler.gang import Gang
 from hamipy.queues.scheduler.quota import Refusal
 from hamipy.queues.scheduler.room import Room, Seat
+
+Rule = Callable[[Gang, list[Seat]], bool]
 
 
 class Victim(NamedTuple):
@@ -24,8 +27,12 @@ class Victim(NamedTuple):
 class Reclaimer:
     """Answers for one state of `future`, the machine without the pods that are on their way out."""
 
-    def __init__(self, future: Room, running: Sequence[Gang]) -> None:
-        self.future, self.quotas, self.running = future, future.quotas, running
+    def __init__(self, future: Room, running: Sequence[Gang], now: float) -> None:
+        self.future, self.quotas, self.now = future, future.quotas, now
+        self.running = [gang for gang in running if gang.seats]
+        self.running.sort(key=lambda gang: (gang.job.spec.priority, -gang.job.number))
+        self.yielding = [g for g in self.running if any(t.yields for t in g.job.spec.tasks)]
+        self._lesser: dict[tuple[str, int], tuple[list[Victim], Room]] = {}
         self._offers: dict[tuple[str, frozenset[str]], tuple[list[Victim], Room]] = {}
 
     def may_help(self, queue: str, refusal: Refusal) -> bool:
@@ -50,6 +57,20 @@ class Reclaimer:
             return None
         return self._spare_most(gang, victims, emptied.copy(), others)
 
+    def lesser_than(self, gang: Gang, others: Sequence[Room]) -> list[Victim] | None:
+        """As `victims_for`, among its own queue's pods that have a lower priority and yield."""
+        queue, priority = key = gang.queue, gang.job.spec.priority
+        if key not in self._lesser:
+            room = self.future.copy()
+            gangs = [
+                g for g in self.yielding if g.queue == queue and g.job.spec.priority < priority
+            ]
+            self._lesser[key] = list(self._take(gangs, room, _yield)), room
+        victims, emptied = self._lesser[key]
+        if not victims or gang.attempt([emptied, *others]).refusal:
+            return None
+        return self._spare_most(gang, victims, emptied.copy(), others)
+
     def _entitled(self, queue: str, seats: Sequence[Seat], scarce: frozenset[str]) -> bool:
         """Staying within `deserved` on all that is scarce means that nobody can take it back."""
         deserved, held = self.quotas.deserved[queue], self.future.allocated[queue]
@@ -67,32 +88,40 @@ class Reclaimer:
             lenders = [name for name in lenders if name != claimant]
             lenders.sort(key=lambda name: self.quotas.rank(name, room.allocated), reverse=True)
             for lender in lenders:
-                gangs = [gang for gang in self.running if gang.queue == lender and gang.seats]
-                gangs.sort(key=lambda gang: (gang.job.spec.priority, -gang.job.number))
-                victims += self._take(gangs, room, scarce)
+                gangs = [gang for gang in self.running if gang.queue == lender]
+                victims += self._take(gangs, room, partial(self._is_borrowed, room, scarce))
             self._offers[claimant, scarce] = victims, room
         return self._offers[claimant, scarce]
 
-    def _take(self, gangs: list[Gang], room: Room, scarce: frozenset[str]) -> Iterator[Victim]:
+    def _take(self, gangs: list[Gang], room: Room, may_go: Rule) -> Iterator[Victim]:
+        def evict(gang: Gang, seats: list[Seat]) -> bool:
+            job, positions = gang.job, [seat.position for seat in seats]
+            if any(
+                not job.task(n).preemptable or job.cooled(n, self.now) > self.now for n in positions
+            ):
+                return False
+            for seat in seats if (goes := may_go(gang, seats)) else ():
+                room.remove(gang.queue, seat)
+            return goes
+
         left = {gang: list(gang.seats) for gang in gangs}
         for gang in gangs:
             ready = gang.ready.copy()
             for seat in reversed(gang.seats) if _can_shrink(gang.job) else ():
                 task = gang.job.pods[seat.position].task
                 ready[task] -= 1
-                if gang.suffices(ready) and self._evict(gang, [seat], room, scarce):
+                if gang.suffices(ready) and evict(gang, [seat]):
                     left[gang].remove(seat)
                     yield Victim(gang, [seat])
                 else:
                     ready[task] += 1
         for gang, seats in left.items():
-            if seats and self._evict(gang, seats, room, scarce):
+            if seats and evict(gang, seats):
                 yield Victim(gang, seats, whole=True)
 
-    def _evict(self, gang: Gang, seats: list[Seat], room: Room, scarce: frozenset[str]) -> bool:
-        tasks, pods = gang.job.spec.tasks, gang.job.pods
-        if not all(tasks[pods[seat.position].task].preemptable for seat in seats):
-            return False
+    def _is_borrowed(
+        self, room: Room, scarce: frozenset[str], gang: Gang, seats: list[Seat]
+    ) -> bool:
         held, charge = room.allocated[gang.queue], _charge(seats)
         deserved = self.quotas.deserved[gang.queue]
         guarantee = self.quotas.queues[gang.queue].guarantee
@@ -102,11 +131,7 @@ class Reclaimer:
                 return False
         contested = [name for name in charge if family(name) in scarce]
         borrowed = [held[name] > deserved[name] for name in contested if name in deserved]
-        if not contested or (borrowed and not any(borrowed)):
-            return False
-        for seat in seats:
-            room.remove(gang.queue, seat)
-        return True
+        return bool(contested) and (not borrowed or any(borrowed))
 
     def _spare_most(
         self, gang: Gang, victims: list[Victim], room: Room, others: Sequence[Room]
@@ -126,6 +151,10 @@ class Reclaimer:
                     doomed.add(victim.gang)
             needed.append(victim)
         return needed
+
+
+def _yield(gang: Gang, seats: list[Seat]) -> bool:
+    return all(gang.job.task(seat.position).yields for seat in seats)
 
 
 def _charge(seats: Sequence[Seat]) -> Counter[str]:

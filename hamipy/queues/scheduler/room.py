@@ -49,9 +49,9 @@ class Room:
         if not demand.claim or self._first_or_last(queue, demand.claim, sign):
             self._charge(queue, demand.devices, sign)
         if not demand.claim:
-            self._occupy(seat.grants, sign)
+            self.occupy(seat.grants, sign)
         elif self._first_or_last("", demand.claim, sign):
-            self._occupy(self.claims.setdefault(demand.claim, seat).grants, sign)
+            self.occupy(self.claims.setdefault(demand.claim, seat).grants, sign)
             if sign < 0:
                 del self.claims[demand.claim]
 
@@ -70,7 +70,7 @@ class Room:
             if name in self.host_free:
                 self.host_free[name] -= sign * amount
 
-    def _occupy(self, grants: Sequence[Grant], sign: int) -> None:
+    def occupy(self, grants: Sequence[Grant], sign: int) -> None:
         for grant in grants:
             if (n := self.index.get(grant.uuid)) is not None:
                 self.slots[n] += sign
@@ -104,21 +104,39 @@ class Room:
 
     def takes(self, seat: Seat) -> bool:
         """Whether these very cards have room."""
-        return seat.demand.claim in self.claims or not any(
-            self.lacks(self.index[grant.uuid], grant.memory, grant.cores) for grant in seat.grants
-        )
+        if seat.demand.claim in self.claims:
+            return True
+        lacking = []
+        for grant in seat.grants:  # Two containers may be on one card.
+            lacking.append(self.lacks(self.index[grant.uuid], grant.memory, grant.cores))
+            self.occupy([grant], 1)
+        self.occupy(seat.grants, -1)
+        return not any(lacking)
 
 
 def choose_cards(
-    rooms: Sequence[Room], gpu: Gpu, taken: Collection[str]
+    rooms: Sequence[Room], gpus: Sequence[Gpu], taken: Collection[str]
 ) -> tuple[Grant, ...] | Refusal:
+    """Cards for each request in turn. The rooms are left as found."""
+    grants = _choose(rooms, gpus[0], taken)
+    if len(gpus) == 1 or isinstance(grants, Refusal):
+        return grants
+    for room in rooms:
+        room.occupy(grants, 1)
+    rest = choose_cards(rooms, gpus[1:], taken)
+    for room in rooms:
+        room.occupy(grants, -1)
+    return rest if isinstance(rest, Refusal) else grants + rest
+
+
+def _choose(rooms: Sequence[Room], gpu: Gpu, taken: Collection[str]) -> tuple[Grant, ...] | Refusal:
     """Cards that fit in every one of `rooms`, and are not `taken`, in the first room's order."""
-    first, fitting, lacking = rooms[0], [], "number"
+    first, fitting, lacking, part = rooms[0], [], "number", gpu.part
     filtered = gpu.use_types or gpu.avoid_types or gpu.use_uuids or gpu.avoid_uuids
     for n, card in enumerate(first.node.cards):
         if card.uuid in taken or (filtered and not _wanted(card, gpu)):
             continue
-        memory = gpu.memory or _share_of(card, gpu.percent)
+        memory = max(gpu.memory, _share_of(card, part)) if part else gpu.memory
         for room in rooms:
             if short := room.lacks(n, memory, gpu.cores):
                 lacking = short
@@ -133,7 +151,7 @@ def choose_cards(
 
 def _share_of(card: Card, percent: int) -> int:
     whole = card.memory - min(card.foreign_memory, int(card.memory * WHOLE_CARD_SLACK))
-    return max(1, whole * (percent or 100) // 100)
+    return max(1, whole * percent // 100)
 
 
 def _wanted(card: Card, gpu: Gpu) -> bool:

@@ -13,7 +13,7 @@ from msgspec.structs import asdict
 
 from hamipy.queues import machine
 from hamipy.queues.manifests import Definition
-from hamipy.queues.model import HOLDING, Job, Node, Pod
+from hamipy.queues.model import HOLDING, Job, Node, Pod, job_labels
 from hamipy.queues.resources import GPU_NAMES, HAMI, VOLCANO, format_amounts
 from hamipy.queues.scheduler.gang import Gang
 from hamipy.queues.scheduler.quota import Quotas, machine_totals
@@ -41,6 +41,10 @@ class Item(NamedTuple):
     @property
     def namespace(self) -> str:
         return str(self.body["metadata"].get("namespace", ""))
+
+    @property
+    def why(self) -> str:
+        return self.job.wait.cause or self.job.status.message if self.job else ""
 
     @property
     def phase(self) -> str:
@@ -93,8 +97,8 @@ class Snapshot:
             return list(self._events())
         if kind == "Pod":
             return [pod for job in self.jobs for pod in self.pods(job)]
-        if kind == "Job":
-            return [self._job(job) for job in self.jobs if job.kind == "Job"]
+        if kind in ("Job", "Deployment"):
+            return [self._job(job) for job in self.jobs if job.kind == kind]
         if kind == "PodGroup":
             return [self.group(job) for job in self.jobs]
         return [self._definition(found) for found in self.store.definitions(kind)]
@@ -159,8 +163,14 @@ class Snapshot:
             "retryCount": status.retries,
             **Counter(_COUNTED.get(pod.state, pod.state.lower()) for pod in pods),
         }
-        body = _body(manifest["apiVersion"], "Job", metadata | {"uid": job.uid}, spec, shown)
-        return Item("Job", body, job.created, job)
+        if job.kind == "Deployment":
+            replicas, ready = job.spec.tasks[0].replicas, len(job.positions("Running"))
+            spec = manifest["spec"] | {"replicas": replicas}
+            available = {"type": "Available", "status": str(job.is_available)}
+            shown = {"state": shown["state"], "replicas": replicas, "conditions": [available]}
+            shown |= {"readyReplicas": ready, "availableReplicas": ready}
+        body = _body(manifest["apiVersion"], job.kind, metadata | {"uid": job.uid}, spec, shown)
+        return Item(job.kind, body, job.created, job)
 
     def group(self, job: Job) -> Item:
         labels = {"labels": self.store.manifest(job.uid)["metadata"].get("labels")}
@@ -184,15 +194,19 @@ class Snapshot:
     def pods(self, job: Job) -> Iterator[Item]:
         manifest = self.store.manifest(job.uid)
         for position, pod in enumerate(job.pods):
-            if not (self._absent_pods or _exists(job, pod)):
+            is_wanted = pod.replica < job.task(position).replicas
+            if not ((self._absent_pods and is_wanted) or _exists(job, pod)):
                 continue
             template = manifest["spec"]["tasks"][pod.task] if job.kind == "Job" else None
-            source = template["template"] if template else manifest
+            source = (template or manifest["spec"]).get("template", manifest)
             name = job.pod_name(position)
             metadata = _metadata(source.get("metadata") or {}, name, job.namespace, job.created)
             metadata.setdefault("annotations", {})["scheduling.k8s.io/group-name"] = job.group_name
             if template:
-                metadata.setdefault("labels", {}).update(_job_labels(job, pod))
+                place = job.spec.queue, job.task(position).name, pod.replica
+                metadata.setdefault("labels", {}).update(
+                    job_labels(job.name, job.namespace, *place)
+                )
             body = _body("v1", "Pod", metadata, source["spec"], _pod_status(job, pod))
             yield Item("Pod", body, job.created, job, position)
 
@@ -219,17 +233,6 @@ def _body(version: str, kind: str, metadata: Body, spec: Body, status: Body) -> 
 def _exists(job: Job, pod: Pod) -> bool:
     """Volcano makes a job's pods only once its group has left Pending."""
     return job.kind == "Pod" or (job.wait.enqueued and pod.state != "Removed")
-
-
-def _job_labels(job: Job, pod: Pod) -> dict[str, str]:
-    labels = {
-        "job-name": job.name,
-        "job-namespace": job.namespace,
-        "task-spec": job.spec.tasks[pod.task].name,
-        "task-index": str(pod.replica),
-        "queue-name": job.spec.queue,
-    }
-    return {f"volcano.sh/{key}": value for key, value in labels.items()}
 
 
 def _pod_status(job: Job, pod: Pod) -> Body:

@@ -15,6 +15,7 @@ _SHORT_NAMES = {
     "Node": "no",
     "Queue": "q",
     "Job": "vcjob vcjobs vj",
+    "Deployment": "deploy",
     "PodGroup": "pg",
     "Pod": "po",
     "Event": "ev",
@@ -53,14 +54,16 @@ class Query:
 
     def find(self, snapshot: Snapshot, *, missing_ok: bool = False) -> list[Item]:
         found = []
-        listed = {kind: snapshot.items(kind) for kind in {kind for kind, _ in self.targets}}
+        listed: dict[tuple[str, str], list[Item]] = {}
+        for kind in {kind for kind, _ in self.targets}:
+            for item in snapshot.items(kind):
+                if self.namespace in (None, item.namespace or self.namespace):
+                    for name in {"", *_names(item)}:
+                        listed.setdefault((kind, name), []).append(item)
         for kind, name in self.targets:
-            near = [
-                i for i in listed[kind] if self.namespace in (None, i.namespace or self.namespace)
-            ]
-            items = [item for item in near if not name or name in _names(item)]
+            items = listed.get((kind, name), [])
             if name and not items and not missing_ok and kind != "Event":
-                hint = suggestion(name, (item.name for item in near))
+                hint = suggestion(name, (item.name for item in listed.get((kind, ""), ())))
                 raise NotFound(f"{kind.lower()} {name[:70]!r} not found{hint}")
             found += [i for i in items if self.matches(i.body["metadata"].get("labels", {}))]
         return found
@@ -81,7 +84,7 @@ def parse_query(words: Sequence[str], namespace: str | None, selector: str = "")
         if not all(name for _, name in pairs):
             raise QueueError("give either TYPE NAME... or TYPE/NAME..., not both")
     else:
-        types = ["job", "pod"] if words[0] == "all" else words[0].split(",")
+        types = ["job", "deployment", "pod"] if words[0] == "all" else words[0].split(",")
         if "" in words:
             raise QueueError("a name is empty")
         pairs = [(word, name) for word in types for name in words[1:] or [""]]

@@ -76,10 +76,6 @@ def _queue(item: Item) -> Row:
     }
 
 
-def _why(item: Item) -> str:
-    return item.job.wait.cause or item.job.status.message if item.job else ""
-
-
 def _job(item: Item) -> Row:
     status = item.body["status"]
     return {
@@ -88,8 +84,13 @@ def _job(item: Item) -> Row:
         "MINAVAILABLE": status["minAvailable"],
         "RUNNINGS": status.get("running", 0),
         "AGE": age(item.created),
-        "NOTE": _why(item),
+        "NOTE": item.why,
     }
+
+
+def _deployment(item: Item) -> Row:
+    ready = "{readyReplicas}/{replicas}".format_map(item.body["status"])
+    return {"READY": ready, "AGE": age(item.created), "NOTE": item.why}
 
 
 def _group(item: Item) -> Row:
@@ -128,6 +129,7 @@ _COLUMNS: dict[str, Callable[[Item], Row]] = {
     "Node": _node,
     "Queue": _queue,
     "Job": _job,
+    "Deployment": _deployment,
     "PodGroup": _group,
     "Pod": _pod,
     "Event": event_row,
