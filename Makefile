@@ -80,7 +80,8 @@ bench-coordinator: build
 	$(BIN)/python -m benchmarks.coordinator_sharing && exit $$status
 
 bench-queues: build
-	$(BIN)/python -m benchmarks.queues
+	$(BIN)/python -m benchmarks.queues; status=$$?; \
+	$(BIN)/python -m benchmarks.queues_scale && exit $$status
 
 .PHONY: bench-parking
 bench-parking: build

@@ -35,7 +35,7 @@ Manifest = dict[str, Any]
 
 
 def job(name: str, mib: int, script: str, queue: str = "default", replicas: int = 1) -> Manifest:
-    limits = {"volcano.sh/vgpu-number": 1, "volcano.sh/vgpu-memory": mib}
+    limits = {"volcano.sh/vgpu-number": 1, "volcano.sh/vgpu-memory": mib} if mib else {}
     pod = {"containers": [{"command": ["sh", "-c", script], "resources": {"limits": limits}}]}
     return {
         "apiVersion": "batch.volcano.sh/v1alpha1",

@@ -11,7 +11,7 @@ from hamipy.queues import session, submit
 from hamipy.queues.manifests import read_paths
 from hamipy.queues.model import Job
 from hamipy.queues.store import Store
-from hamipy.queues.views.tables import printable
+from hamipy.views.text import printable
 
 _SHOWN_NOTICES = 20
 

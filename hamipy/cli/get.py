@@ -12,6 +12,7 @@ from hamipy.queues.store import Store
 from hamipy.queues.views import Snapshot, parse_query, tables
 from hamipy.queues.views.selection import follow_path
 from hamipy.slice.launch import sim_environment
+from hamipy.views.text import printable
 
 
 @click.command("get")
@@ -47,10 +48,10 @@ def command(
     elif output.startswith("jsonpath="):
         value = follow_path(document, output.removeprefix("jsonpath="))
         plain = isinstance(value, str | None)
-        click.echo(tables.printable(value or "") if plain else json.dumps(value))
+        click.echo(printable(value or "") if plain else json.dumps(value))
     elif not items:
         click.echo("No resources found.", err=True)
     elif output == "name":
-        click.echo("\n".join(tables.printable(f"{i.kind.lower()}/{i.name}") for i in items))
+        click.echo("\n".join(printable(f"{i.kind.lower()}/{i.name}") for i in items))
     else:
         click.echo(tables.render(items, namespaces=all_namespaces))

@@ -11,7 +11,7 @@ from hamipy.queues.resources import suggestion
 from hamipy.queues.store import Store
 from hamipy.queues.views import Item, Query, Snapshot
 from hamipy.queues.views.selection import follow_path
-from hamipy.queues.views.tables import printable
+from hamipy.views.text import printable
 
 _KNOWN = (
     "Pending Inqueue Running Restarting Unknown Succeeded Open Closed Closing Ready Scheduled"

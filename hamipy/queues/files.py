@@ -66,8 +66,11 @@ class Home:
 
     def keep_reserve(self) -> None:
         """Hold some disk, which is given up so that `delete` can write when the rest is full."""
-        with open(self.open(self.root / "reserve", os.O_WRONLY), "wb") as file:
-            os.posix_fallocate(file.fileno(), 0, RESERVE)
+        try:
+            with open(self.open(self.root / "reserve", os.O_WRONLY), "wb") as file:
+                os.posix_fallocate(file.fileno(), 0, RESERVE)
+        except OSError as error:
+            raise Unavailable(f"cannot write to {self.path}: {error.strerror}") from error
 
     @contextlib.contextmanager
     def spare_room(self) -> Iterator[None]:
@@ -76,7 +79,7 @@ class Home:
         try:
             yield
         finally:
-            with contextlib.suppress(OSError):
+            with contextlib.suppress(Unavailable):
                 self.keep_reserve()
 
     def last_words(self, uid: str) -> str:

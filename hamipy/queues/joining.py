@@ -3,18 +3,16 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import json
 import os
 import signal
-import subprocess
 from collections.abc import Sequence
 from typing import IO
 
 from hamipy.queues import processes, session
 from hamipy.queues.model import Job, QueueError
 from hamipy.queues.store import Store
-from hamipy.queues.worker import joined_environment
+from hamipy.queues.worker import JOINING
 
 _START_SECONDS = 30
 
@@ -25,17 +23,9 @@ def run_in_pod(store: Store, job: Job, position: int, words: Sequence[str]) -> i
         record = json.load(file)
         processes.adopt_orphans()
         signals = processes.signal_pipe()
-        try:
-            child = subprocess.Popen(
-                words,
-                env=joined_environment(record["set"]),
-                cwd=record["directory"],
-                preexec_fn=functools.partial(processes.die_with, os.getpid()),
-            )
-        except OSError as error:
-            failure = QueueError(f"cannot run {error.filename}: {error.strerror}")
-            failure.exit_code = 127 if isinstance(error, FileNotFoundError) else 126
-            raise failure from error
+        # The caller's environment, moved out of its own slice and into the pod's.
+        own = {name: value for name, value in os.environ.items() if not JOINING.fullmatch(name)}
+        child = processes.start(words, own | record["set"], record["directory"])
         try:
             while child.poll() is None:
                 processes.readable([signals], 0.1)

@@ -6,7 +6,6 @@ the pipe, however the supervisor died, for an immediate one.
 
 from __future__ import annotations
 
-import functools
 import os
 import resource
 import signal
@@ -17,6 +16,7 @@ from collections.abc import Sequence
 
 from hamipy.queues import mounts, processes
 from hamipy.queues.files import is_disk_fault
+from hamipy.queues.model import QueueError
 from hamipy.queues.worker import Command, Worker
 
 # The supervisor raises its own, and workers get back what the submitter had.
@@ -84,38 +84,33 @@ class Keeper:
             if code := self._start(command):
                 return code
         failure = 0
-        # A stopping pod's grace is for all its processes, though a shell above them dies at once.
-        while any(not command.is_sidecar for command, _ in self.running.values()) or (
-            self.deadline is not None and processes.has_children()
-        ):
+        while self._is_busy():
             if not self._sleep():
                 return 128 + signal.SIGKILL
             for pid, code in processes.reap():
                 if pid in self.running:
                     command, child = self.running.pop(pid)
-                    child.returncode, failure = code, failure or code * (not command.is_sidecar)
-                    self.restarts += [
-                        (time.monotonic() + RETRY_SECONDS, command)
-                    ] * command.is_sidecar
-            while (
-                self.deadline is None and self.restarts and self.restarts[0][0] < time.monotonic()
-            ):
+                    child.returncode = code
+                    if command.is_sidecar:
+                        self.restarts.append((time.monotonic() + RETRY_SECONDS, command))
+                    else:
+                        failure = failure or code
+            if self.restarts and self.deadline is None and not processes.until(self.restarts[0][0]):
                 self._start(self.restarts.pop(0)[1])
         return failure
 
+    def _is_busy(self) -> bool:
+        # A stopping pod's grace is for all its processes, though a shell above them dies at once.
+        if self.deadline is not None:
+            return processes.has_children()
+        return any(not command.is_sidecar for command, _ in self.running.values())
+
     def _start(self, command: Command) -> int:
         try:
-            child = subprocess.Popen(
-                command.words,
-                env=command.environment,
-                cwd=command.directory or None,
-                start_new_session=True,
-                pass_fds=[self.presence],
-                preexec_fn=functools.partial(processes.die_with, os.getpid()),
-            )
-        except OSError as error:
-            print(f"hamipy: cannot run {error.filename}: {error.strerror}", file=sys.stderr)
-            return 127 if isinstance(error, FileNotFoundError) else 126
+            child = processes.start(*command[:3], start_new_session=True, pass_fds=[self.presence])
+        except QueueError as error:
+            print(f"hamipy: {error}", file=sys.stderr)
+            return error.exit_code
         self.running[child.pid] = command, child
         return 0
 
@@ -155,7 +150,7 @@ def start(worker: Worker, presence: int) -> tuple[int, int]:
         if worker.failure:
             raise worker.failure
         if worker.has_host_files:
-            mounts.enter(worker.launch.wiring.files, worker.launch.wiring.hosts)
+            mounts.enter(worker.launch.files, worker.launch.hosts)
         code = Keeper(reader, presence, worker, output).run()
     except Exception as error:
         print(f"hamipy: cannot start {worker.name}: {error}", file=sys.stderr, flush=True)

@@ -16,6 +16,7 @@ _ENDINGS = {
     "TerminateJob": ("Terminating", "Terminated"),
     "CompleteJob": ("Completing", "Completed"),
 }
+_WARNINGS = ("BackOff", "Evict", "Failed", "Aborted", "Terminated")
 EXPIRED = 256
 """Stands for the exit code of a pod that has outlived its `activeDeadlineSeconds`."""
 
@@ -31,7 +32,8 @@ class Lifecycle:
         for uid, wait in plan.waits.items():
             job = jobs[uid]
             if wait.message and wait.cause != job.wait.cause:
-                self.event(job, "Unschedulable", f"{wait.message} ({wait.cause})", "PodGroup")
+                message = f"{wait.message} ({wait.cause})"
+                self.event(job, "Unschedulable", message, ("PodGroup", job.group_name))
             job.wait = wait
         for uid, seat, beside in plan.bindings:
             pods, position = jobs[uid].pods, seat.position
@@ -67,7 +69,7 @@ class Lifecycle:
             job.pods[position] = replace(done, state="Removed") if is_over else pod.anew()
         elif job.kind == "Deployment" or (0 < code < EXPIRED and pod.restarts < task.restarts):
             job.pods[position] = replace(pod, state="Bound", restarts=pod.restarts + 1)
-            self._pod_event(job, position, "BackOff", f"Exit code {code}; restarting", "Warning")
+            self._pod_event(job, position, "BackOff", f"Exit code {code}; restarting")
         elif code == 0:
             job.pods[position] = replace(done, state="Succeeded")
             if all(other.state == "Succeeded" for other in job.pods if other.task == pod.task):
@@ -76,7 +78,7 @@ class Lifecycle:
             why = "DeadlineExceeded" if code == EXPIRED else f"Exit code {code}"
             code = 128 + signal.SIGTERM if code == EXPIRED else code
             job.pods[position] = replace(done, state="Failed", exit_code=code)
-            self._pod_event(job, position, "Failed", why, "Warning")
+            self._pod_event(job, position, "Failed", why)
             job.status = replace(job.status, exit_code=job.status.exit_code or code)
             if not self._raise(job, position, "PodFailed", code) and pod.restarts:
                 self._raise(job, position, "TaskFailed")
@@ -85,7 +87,7 @@ class Lifecycle:
     def evict(self, job: Job, positions: Iterable[int], why: str) -> None:
         evicted = list(positions)
         for position in evicted:
-            self._pod_event(job, position, "Evict", f"Pod is evicted, because of {why}", "Warning")
+            self._pod_event(job, position, "Evict", f"Pod is evicted, because of {why}")
         self._recreate(job, evicted)
         for position in evicted:
             self._raise(job, position, "PodEvicted", costs_retry=why == "deletion")
@@ -145,8 +147,7 @@ class Lifecycle:
             job.pods[position] = replace(job.pods[position], state="Removed")
         status, job.wait = job.status, Wait(job.wait.enqueued)
         self._enter(job, status.ending, status.reason, status.message)
-        kind = "Normal" if status.ending == "Completed" else "Warning"
-        self.event(job, status.ending, status.message, type=kind)
+        self.event(job, status.ending, status.message)
 
     def _begin_again(self, job: Job) -> None:
         job.pods, job.wait = new_pods(job.spec), Wait()
@@ -199,18 +200,14 @@ class Lifecycle:
             job.status, phase=phase, since=self.now, reason=reason, message=message
         )
 
-    def event(
-        self, job: Job, reason: str, message: str, kind: str = "", type: str = "Normal"
-    ) -> None:
-        name = job.group_name if kind == "PodGroup" else job.name
-        where = (job.uid, job.namespace, kind or job.kind, name)
+    def event(self, job: Job, reason: str, message: str, about: tuple[str, ...] = ()) -> None:
+        type = "Warning" if reason in _WARNINGS else "Normal"
+        kind, name = about or (job.kind, job.name)
+        where = job.uid, job.namespace, kind, name
         self.events.append(Event(self.now, *where, type, reason, message))
 
-    def _pod_event(
-        self, job: Job, position: int, reason: str, message: str, type: str = "Normal"
-    ) -> None:
-        where = (job.uid, job.namespace, "Pod", job.pod_name(position))
-        self.events.append(Event(self.now, *where, type, reason, message))
+    def _pod_event(self, job: Job, position: int, reason: str, message: str) -> None:
+        self.event(job, reason, message, ("Pod", job.pod_name(position)))
 
 
 def _outcome(job: Job) -> str:

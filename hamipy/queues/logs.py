@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import mmap
 import os
 import time
 from collections.abc import Sequence
@@ -38,17 +39,13 @@ class _Log:
 
 
 def _start_of_tail(file: IO[bytes], lines: int) -> int:
-    size = file.seek(0, os.SEEK_END)
-    end = size - 1  # The last line's own newline does not count.
-    while lines and end > 0:
-        start = file.seek(max(0, end - _BLOCK))
-        block = file.read(end - start)
-        position = len(block)
-        while (position := block.rfind(b"\n", 0, position)) >= 0:
-            if not (lines := lines - 1):
-                return start + position + 1
-        end = start
-    return 0 if lines else size
+    if not (size := file.seek(0, os.SEEK_END)) or not lines:
+        return size
+    with mmap.mmap(file.fileno(), size, prot=mmap.PROT_READ) as text:
+        end = size - 1  # The last line's own newline does not count.
+        while lines and (end := text.rfind(b"\n", 0, end)) >= 0:
+            lines -= 1
+        return end + 1
 
 
 def copy(

@@ -21,7 +21,7 @@ JOB_LABEL = "job-uid"
 
 
 def is_simulated(store: Store) -> bool:
-    return bool(store.setting("simulated"))
+    return bool(store.setting("simulated", bool))
 
 
 def read_node(store: Store, simulated: bool | None = None) -> Node:

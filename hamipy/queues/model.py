@@ -6,6 +6,7 @@ needs a default, and a field that is renamed must keep its stored name with `msg
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
@@ -21,6 +22,7 @@ LIVE = ("Bound", "Running")
 HOLDING = (*LIVE, "Releasing")
 READY = (*LIVE, "Succeeded")
 FINAL = ("Completed", "Failed", "Aborted", "Terminated")
+MAX_BACK_OFF = 60
 
 
 class QueueError(HamipyError):
@@ -135,7 +137,7 @@ class Spec(Struct, frozen=True):
     folder: str = ""
     """Where it was applied from, in ASCII. Release 0.1.0 did not record it."""
 
-    def may_start(self, task: int, ready: Sequence[int]) -> bool:
+    def may_start(self, task: int, ready: Sequence[int] | Counter[int]) -> bool:
         """Whether the tasks that it depends on are up, with so many pods of each `ready`."""
         up = [ready[n] >= self.tasks[n].min_available for n in self.tasks[task].after]
         return not up or (any(up) if self.tasks[task].after_any else all(up))
@@ -252,6 +254,15 @@ class Job:
 
     def task(self, position: int) -> Task:
         return self.spec.tasks[self.pods[position].task]
+
+    def is_due(self, position: int, now: float) -> bool:
+        """A pod follows those that it depends on by a second, and a Deployment's backs off."""
+        pod = self.pods[position]
+        if self.task(position).after:
+            up = Counter(other.task for other in self.pods if 0 < other.started < now - 1)
+            return self.spec.may_start(pod.task, up)
+        back_off = min(2 ** min(pod.restarts - 2, 9), MAX_BACK_OFF)
+        return self.kind != "Deployment" or pod.restarts < 2 or pod.started + back_off <= now
 
     def cooled(self, position: int, now: float) -> float:
         """From when the pod may be evicted."""

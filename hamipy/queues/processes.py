@@ -8,10 +8,14 @@ import os
 import select
 import signal
 import time
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
+from subprocess import Popen
+from typing import Any
 
 import psutil
+
+from hamipy.queues.model import QueueError
 
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 _libc = ctypes.CDLL(None, use_errno=True)
@@ -23,10 +27,20 @@ def adopt_orphans() -> None:
     _libc.prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
-def die_with(parent: int) -> None:
-    _libc.prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL), 0, 0, 0)
-    if os.getppid() != parent:
-        os._exit(128 + signal.SIGKILL)
+def start(words: Sequence[str], env: dict[str, str], folder: str, **options: Any) -> Popen[bytes]:
+    """A child that is killed when we end. The error's exit code is a shell's."""
+
+    def die_with(parent: int = os.getpid()) -> None:
+        _libc.prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL), 0, 0, 0)
+        if os.getppid() != parent:
+            os._exit(128 + signal.SIGKILL)
+
+    try:
+        return Popen(words, env=env, cwd=folder or None, preexec_fn=die_with, **options)
+    except OSError as error:
+        failure = QueueError(f"cannot run {error.filename}: {error.strerror}")
+        failure.exit_code = 127 if isinstance(error, FileNotFoundError) else 126
+        raise failure from error
 
 
 def close_all_but(kept: Iterable[int]) -> None:

@@ -42,7 +42,7 @@ class Session:
 
     def schedule(self) -> None:
         if not self.node:
-            return self.store.put_setting("due", 0)
+            return self.store.put_setting("due", self.life.now)
         queues, now = self.store.queues(), self.life.now
         jobs = [job for job in self.jobs.values() if not job.finished]
         tasks = [task for job in jobs for task in job.spec.tasks]
@@ -54,8 +54,8 @@ class Session:
             if not (plan.bindings and may_evict):
                 break
         ends = (job.cooled(n, now) for job in jobs for n in job.positions(*LIVE))
-        self.store.put_setting("due", min((end for end in ends if end > now), default=None))
-        self.store.put_node(self.node)
+        self.store.put_setting("due", min((end for end in ends if end > now), default=0))
+        self.store.put_setting("node", self.node)
 
     def save(self) -> list[Job]:
         """Returns the jobs that changed."""
@@ -114,8 +114,7 @@ def lost_jobs(store: Store, *, thorough: bool = False) -> list[Job]:
 
 def is_due(store: Store) -> bool:
     """Whether a pass was put off, or a pod's cooldown has ended."""
-    due = store.setting("due")
-    return isinstance(due, int | float) and due <= time.time()
+    return 0 < (store.setting("due", float) or 0) <= time.time()
 
 
 def refresh(store: Store) -> None:

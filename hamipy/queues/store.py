@@ -17,7 +17,7 @@ import msgspec
 from hamipy.queues import schema1
 from hamipy.queues.files import Home, Unavailable, is_disk_fault
 from hamipy.queues.manifests.definitions import DEFAULT_QUEUE, Definition, read_queue
-from hamipy.queues.model import Event, Job, Node, Queue, QueueError, Spec, State
+from hamipy.queues.model import Event, Job, Queue, QueueError, Spec, State
 
 SCHEMA_VERSION = 2
 KEPT_EVENTS = 10_000
@@ -40,7 +40,7 @@ CREATE TABLE events (
     name TEXT, type TEXT, reason TEXT, message TEXT)
 """
 _JOB = "uid, number, kind, namespace, name, owner, created, attached, spec, state"
-Record = TypeVar("Record", Node, Spec, State)
+Stored = TypeVar("Stored")
 
 
 class Store:
@@ -113,13 +113,12 @@ class Store:
         old = self._run("SELECT uid FROM jobs WHERE NOT instr(spec, char(10)) ORDER BY finished")
         if not any(self.home.is_supervised(uid) for (uid,) in old):
             self.is_schema1 = False
-            for job in (jobs := self.jobs()):
-                self.put_spec(job)
-            self.save(jobs)
+            for job in self.jobs():
+                self.rewrite(job, self.manifest(job.uid))
             self._run("DELETE FROM settings WHERE name = 'node'")
             self._run(f"PRAGMA user_version = {SCHEMA_VERSION}")
 
-    def _encode(self, record: Record) -> str:
+    def _encode(self, record: object) -> str:
         named = msgspec.json.encode(record).decode()
         return f"{schema1.encode(record)}\n{named}" if self.is_schema1 else named
 
@@ -129,9 +128,7 @@ class Store:
             yield
         except (sqlite3.Error, msgspec.MsgspecError, ValueError, TypeError, LookupError) as error:
             if is_disk_fault(error):
-                raise Unavailable(
-                    f"{self.path}: its disk is full or read-only ({error})"
-                ) from error
+                raise Unavailable(f"the disk of {self.path} is full or read-only") from error
             failure = Unavailable if "is locked" in str(error) else QueueError
             raise failure(f"cannot use the queues' store {self.path}: {error}") from error
 
@@ -167,24 +164,14 @@ class Store:
         """Changes whenever another connection commits."""
         return int(self._run("PRAGMA data_version")[0][0])
 
-    def setting(self, name: str) -> Any:
+    def setting(self, name: str, kind: type[Stored]) -> Stored | None:
         rows = self._run("SELECT value FROM settings WHERE name = ?", name)
         with self._errors():
-            return json.loads(rows[0][0]) if rows else None
+            return _decode(rows[0][0], kind) if rows else None
 
-    def put_setting(self, name: str, value: Any) -> None:
-        self._run("INSERT OR REPLACE INTO settings VALUES (?, ?)", name, json.dumps(value))
-
-    def node(self) -> Node | None:
-        """The machine as the last pass saw it."""
-        rows = self._run("SELECT value FROM settings WHERE name = 'node'")
-        with self._errors():
-            return _decode(rows[0][0], Node) if rows else None
-
-    def put_node(self, node: Node) -> None:
-        # Release 0.1.0 takes no second line here.
-        text = schema1.encode(node) if self.is_schema1 else self._encode(node)
-        self._run("INSERT OR REPLACE INTO settings VALUES ('node', ?)", text)
+    def put_setting(self, name: str, value: object) -> None:
+        text = self._encode(value).partition("\n")[0]  # Release 0.1.0 takes no second line here.
+        self._run("INSERT OR REPLACE INTO settings VALUES (?, ?)", name, text)
 
     def definitions(self, kind: str = "%") -> list[Definition]:
         rows = self._run("SELECT * FROM definitions WHERE kind LIKE ? ORDER BY rowid", kind)
@@ -206,9 +193,8 @@ class Store:
         )
 
     def undefine(self, definition: Definition) -> None:
-        self._run(
-            "DELETE FROM definitions WHERE (kind, namespace, name) = (?, ?, ?)", *definition[:3]
-        )
+        key = definition[:3]
+        self._run("DELETE FROM definitions WHERE (kind, namespace, name) = (?, ?, ?)", *key)
 
     def _jobs(self, condition: str, *values: Any) -> list[Job]:
         jobs = []
@@ -253,27 +239,19 @@ class Store:
     def add(self, job: Job, manifest: dict[str, Any]) -> None:
         """Gives the job its number."""
         identity = job.uid, job.kind, job.namespace, job.name, job.owner, job.created, job.attached
-        self._run(
-            "INSERT INTO jobs VALUES (?, NULL, ?, ?, ?, ?, ?, ?, 0, 0, ?, ?)",
-            *identity,
-            self._encode(job.spec),
-            self._encode(job.state),
-        )
+        self._run("INSERT INTO jobs VALUES (?, NULL, ?, ?, ?, ?, ?, ?, 0, 0, '', '')", *identity)
         job.number = self._run("SELECT last_insert_rowid()")[0][0]
-        self.put_manifest(job, manifest)
+        self.rewrite(job, manifest)
 
-    def put_manifest(self, job: Job, manifest: dict[str, Any]) -> None:
+    def rewrite(self, job: Job, manifest: dict[str, Any]) -> None:
+        records = self._encode(job.spec), self._encode(job.state)
+        self._run("UPDATE jobs SET spec = ?, state = ? WHERE uid = ?", *records, job.uid)
         self._run("INSERT OR REPLACE INTO manifests VALUES (?, ?)", job.uid, json.dumps(manifest))
 
-    def put_spec(self, job: Job) -> None:
-        self._run("UPDATE jobs SET spec = ? WHERE uid = ?", self._encode(job.spec), job.uid)
-
     def save(self, jobs: Iterable[Job]) -> None:
-        rows = [(j.finished, j.is_holding, self._encode(j.state), j.uid) for j in jobs]
-        with self._errors():
-            self._db.executemany(
-                "UPDATE jobs SET finished = ?, holding = ?, state = ? WHERE uid = ?", rows
-            )
+        for job in jobs:
+            values = job.finished, job.is_holding, self._encode(job.state), job.uid
+            self._run("UPDATE jobs SET finished = ?, holding = ?, state = ? WHERE uid = ?", *values)
 
     def remove(self, uid: str) -> None:
         self._run("DELETE FROM jobs WHERE uid = ?", uid)
@@ -282,14 +260,12 @@ class Store:
         return [Event(*row[1:]) for row in self._run("SELECT * FROM events ORDER BY number")]
 
     def record(self, events: Sequence[Event]) -> None:
-        if not events:
-            return
-        with self._errors():
-            self._db.executemany("INSERT INTO events VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)", events)
-        self._run("DELETE FROM events WHERE number <= last_insert_rowid() - ?", KEPT_EVENTS)
+        for event in events:
+            self._run("INSERT INTO events VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)", *event)
+            self._run("DELETE FROM events WHERE number <= last_insert_rowid() - ?", KEPT_EVENTS)
 
 
-def _decode(text: str, kind: type[Record]) -> Record:
+def _decode(text: str, kind: type[Stored]) -> Stored:
     if text.endswith("]"):
         return msgspec.convert(schema1.named(json.loads(text), kind), kind)
     return msgspec.json.decode(text.rpartition("\n")[2], type=kind)

@@ -6,22 +6,19 @@ import gc
 import os
 import sys
 import time
-import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from hamipy.queues import machine, mounts, session, supervisor
 from hamipy.queues.files import Home
+from hamipy.queues.launch import Launch
 from hamipy.queues.manifests import Bundle, Field, Workload, read_bundle
 from hamipy.queues.manifests.definitions import read_queue
 from hamipy.queues.model import Job, Node, QueueError, Status, new_pods
 from hamipy.queues.scheduler import never_fits
 from hamipy.queues.store import Store
-from hamipy.queues.wiring import Wiring
-from hamipy.queues.worker import Launch
 from hamipy.slice.launch import sim_environment
 
 KEPT_RUNS = 100
@@ -29,15 +26,10 @@ MAX_EXPANSION = 64 << 20
 """Of the commands and variables of all the pods of one `apply`."""
 
 
-class Outcome(NamedTuple):
-    kind: str
-    name: str
-    verb: str
-
-
 @dataclass(slots=True)
 class Applied:
-    outcomes: list[Outcome] = field(default_factory=list)
+    outcomes: list[tuple[str, str, str]] = field(default_factory=list)
+    """The kind and the name of each object, and what became of it."""
     jobs: list[Job] = field(default_factory=list)
     """All that the manifests name, new or not."""
     scaled: list[tuple[Job, Workload]] = field(default_factory=list)
@@ -58,40 +50,29 @@ def apply(
     with Store(home) as store, store.reading():
         bundle = read_bundle(documents, namespace, store.definitions())
         applied, new = _review(store, bundle, simulated)
-    wirings, room = [], MAX_EXPANSION
+    launches, room = [], MAX_EXPANSION
     for workload in new:
-        wirings.append(Wiring(workload, str(uuid.uuid4())))
-        room = wirings[-1].check(room)
-    with_files = [] if attachment else [wiring for wiring in wirings if wiring.files]
-    if with_files and not mounts.are_possible():
-        text = (
-            "no mount namespace can be made here, so there is no /etc/volcano: read VC_<TASK>_HOSTS"
-        )
-        documents[0].notices.append(text)
-        with_files = []
+        launches.append(Launch(workload, bool(attachment)))
+        room = launches[-1].check(room)
+    with_files = [launch for launch in launches if launch.files and not attachment]
+    for launch in with_files if with_files and not mounts.are_possible() else ():
+        launch.files.clear()
+        documents[0].notices.append("there is no /etc/volcano: no mount namespace can be made here")
     if dry_run:
         return applied
-    try:
-        home.keep_reserve()
-    except OSError as error:
-        raise QueueError(
-            f"nothing is applied: cannot write to {home.path}: {error.strerror}"
-        ) from error
+    home.keep_reserve()
     environment = sim_environment() if simulated else dict(os.environ)
+    for launch in launches:
+        launch.environment = environment
     # Supervisors come first and then look for their records. Were it the other way round, a
     # kill in between would leave records that nobody can run.
     gate, opener = os.pipe()
     try:
         sys.stdout.flush()
         gc.freeze()  # Keeps the pages that the supervisors share with us shared.
-        ties = bool(attachment), bool(attachment and attachment.report)
-        launches = (
-            Launch(w.uid, w.workload, w, environment, *ties, bool(with_files and w.files))
-            for w in wirings
-        )
         pids = [supervisor.start(home, launch, gate, attachment) for launch in launches]
         with Store(home) as store:
-            uids = {wiring.workload[:3]: wiring.uid for wiring in wirings}
+            uids = {launch.workload[:3]: launch.uid for launch in launches}
             applied = _commit(store, bundle, uids, simulated, bool(attachment))
     finally:
         os.close(gate)
@@ -109,7 +90,7 @@ def _review(store: Store, bundle: Bundle, simulated: bool) -> tuple[Applied, lis
         verb = "unchanged" if old == definition.manifest else "configured" if old else "created"
         if verb == "configured" and definition.kind == "ResourceClaim":
             raise QueueError(f"resourceclaim {definition.name} cannot change; delete it first")
-        applied.outcomes.append(Outcome(definition.kind, definition.name, verb))
+        applied.outcomes.append((definition.kind, definition.name, verb))
     queues = store.queues()
     queues |= {d.name: read_queue(d.document) for d in bundle.definitions if d.kind == "Queue"}
     for workload in bundle.workloads:
@@ -120,7 +101,7 @@ def _review(store: Store, bundle: Bundle, simulated: bool) -> tuple[Applied, lis
             workload.queue_field.fail(f"the queue {workload.spec.queue} is not open")
         else:
             new.append(workload)
-        applied.outcomes.append(Outcome(workload.kind, workload.name, verb))
+        applied.outcomes.append((workload.kind, workload.name, verb))
     if (new or simulated) and simulated != machine.is_simulated(store) and store.unfinished():
         raise QueueError(
             f"the jobs in {store.home.path} use {'real' if simulated else 'simulated'} "
@@ -169,8 +150,7 @@ def _commit(
         for job, workload in applied.scaled:
             task = replace(job.spec.tasks[0], replicas=workload.spec.tasks[0].replicas)
             changing.life.scale(job := changing.include(job), replace(job.spec, tasks=(task,)))
-            store.put_spec(job)
-            store.put_manifest(job, workload.manifest)
+            store.rewrite(job, workload.manifest)
         for workload in new:
             if workload[:3] not in uids:
                 raise QueueError(f"{workload.name} was deleted meanwhile; apply it again")

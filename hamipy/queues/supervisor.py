@@ -7,24 +7,23 @@ numbers, card UUIDs and the states of its own pods, and it signals only its own 
 from __future__ import annotations
 
 import contextlib
-import math
 import os
 import resource
 import sys
 import time
-from collections import Counter
 from dataclasses import dataclass
 from typing import NoReturn
 
 from hamipy.queues import keeper, processes, session, watch
 from hamipy.queues.files import DELETE, Home, Unavailable
+from hamipy.queues.launch import Launch
 from hamipy.queues.lifecycle import EXPIRED, Lifecycle
 from hamipy.queues.model import HOLDING, Job
 from hamipy.queues.store import Store
-from hamipy.queues.worker import Launch, Worker
+from hamipy.queues.worker import Worker
+from hamipy.views.text import printable
 
 TIMED_OUT = 124
-MAX_BACK_OFF = 60
 
 
 @dataclass(slots=True)
@@ -42,15 +41,13 @@ class Kept:
     pid: int
     orders: int
     worker: Worker
-    expiry: float | None
     stopping: bool = False
-    has_expired: bool = False
 
 
 class Supervisor:
     def __init__(self, home: Home, launch: Launch, fifos: list[int], attachment: Attachment | None):
         self.home, self.launch, self.attachment = home, launch, attachment
-        self.uid, (self.wake, self.presence) = launch.uid, fifos
+        self.uid, self.name, (self.wake, self.presence) = launch.uid, launch.workload.name, fifos
         self.signals = processes.signal_pipe()
         self.watch = watch.Watch(home, self.uid)
         self.unstarted: dict[int, Worker] = {}
@@ -90,7 +87,7 @@ class Supervisor:
             if not (job := store.job(self.uid)):
                 return None
             life = Lifecycle(time.time())
-            due = [n for n in job.positions("Bound") if _start_time(job, n) <= life.now]
+            due = [n for n in job.positions("Bound") if job.is_due(n, life.now)]
             for position in due:
                 life.started(job, position)
             if due:
@@ -107,8 +104,7 @@ class Supervisor:
             worker = self.unstarted.pop(position)
             if worker.template.lifetime and not job.pods[position].restarts:
                 self.expiries[position] = time.monotonic() + worker.template.lifetime
-            started = keeper.start(worker, self.presence)
-            self.kept[position] = Kept(*started, worker, self.expiries.get(position))
+            self.kept[position] = Kept(*keeper.start(worker, self.presence), worker)
         return job
 
     def _report(self, store: Store) -> None:
@@ -153,7 +149,7 @@ class Supervisor:
     def _listen(self, seconds: float | None) -> bool:
         """Do all that needs no store. True if the job's record may have changed."""
         fds = [self.wake, self.signals, *([self.attachment.lifeline] if self.attachment else [])]
-        times = [kept.expiry for kept in self.kept.values() if not kept.stopping]
+        times = [self.expiries.get(n) for n, kept in self.kept.items() if not kept.stopping]
         times.append(self.deadline if seconds is None else time.monotonic() + seconds)
         ready = processes.readable(fds, processes.until(*times))
         if self.attachment and self.attachment.lifeline in ready:
@@ -163,11 +159,13 @@ class Supervisor:
         if DELETE in (news := processes.drain(self.wake)):
             self.is_deleted, self.abort = True, ("Deleted", "")
         self._reap()
-        for position, kept in self.kept.items():
-            kept.has_expired |= not kept.stopping and processes.until(kept.expiry) == 0
-            if self.abort or kept.has_expired:
+        for position in self.kept:
+            if self.abort or self._has_expired(position):
                 self._stop(position)
         return bool(news)
+
+    def _has_expired(self, position: int) -> bool:
+        return processes.until(self.expiries.get(position)) == 0
 
     def _reap(self) -> None:
         positions = {kept.pid: position for position, kept in self.kept.items()}
@@ -175,11 +173,11 @@ class Supervisor:
             if pid in positions:
                 kept = self.kept.pop(positions[pid])
                 os.close(kept.orders)
-                self.exits[positions[pid]] = EXPIRED if kept.has_expired else code
+                self.exits[positions[pid]] = EXPIRED if self._has_expired(positions[pid]) else code
                 if code:  # A keeper that was killed has left its pod's processes to us.
                     processes.kill_descendants([other.pid for other in self.kept.values()])
                     kept.worker.clean_up()
-                kept.worker.close()
+                kept.worker.close(bool(self.attachment and self.attachment.report))
 
     def _abandon(self) -> None:
         """`hamipy run` has gone, so nobody waits for a graceful end."""
@@ -202,9 +200,8 @@ class Supervisor:
     def _say(self, text: str) -> None:
         if self.attachment and text != self.said:
             self.said = text
-            shown = "".join(c if c.isprintable() else "?" for c in text)
             with contextlib.suppress(OSError):
-                os.write(2, f"hamipy: job {self.launch.workload.name}: {shown}\n".encode())
+                os.write(2, f"hamipy: job {self.name}: {printable(text)}\n".encode())
 
     def _verdict(self, job: Job | None) -> int:
         if job and job.status.reason == "Timeout":
@@ -216,20 +213,6 @@ class Supervisor:
             self.home.remove_job(self.uid)
             return 1
         return 0 if job.status.phase == "Completed" else job.status.exit_code or 1
-
-
-def _start_time(job: Job, position: int) -> float:
-    """A pod follows those that it depends on by a second, and a Deployment's backs off."""
-    pod, now = job.pods[position], time.time()
-    if job.task(position).after:
-        up = Counter(other.task for other in job.pods if 0 < other.started < now - 1)
-        return (
-            0
-            if job.spec.may_start(pod.task, [up[n] for n in range(len(job.spec.tasks))])
-            else math.inf
-        )
-    is_looping = job.kind == "Deployment" and pod.restarts > 1
-    return pod.started + min(2 ** min(pod.restarts - 2, 10), MAX_BACK_OFF) if is_looping else 0
 
 
 def start(home: Home, launch: Launch, gate: int, attachment: Attachment | None) -> int:

@@ -50,7 +50,7 @@ class Watch:
 
     def look(self, store: Store) -> None:
         """Schedule if a pass is due, there is more room than the last saw, or a share is lost."""
-        node, seen, before = machine.read_node(store), store.node(), self._revision
+        node, seen, before = machine.read_node(store), store.setting("node", Node), self._revision
         self._revision = store.revision()
         # Release 0.1.0 runs passes of its own, in which it cannot start every pod.
         is_due = session.is_due(store) or (store.is_schema1 and before != self._revision)

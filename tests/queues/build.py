@@ -45,6 +45,34 @@ def pod(name, limits=None, command="exec sleep 600", **spec):
     return {"apiVersion": "v1", "kind": "Pod", **body}
 
 
+def deployment(name, replicas, limits=None, command="exec sleep 600", **spec):
+    body = template(limits, command, restartPolicy="Always", schedulerName="volcano", **spec)
+    body["metadata"]["labels"] = {"app": name}
+    return {
+        "apiVersion": "apps/v1",
+        "kind": "Deployment",
+        "metadata": {"name": name},
+        "spec": {
+            "replicas": replicas,
+            "selector": {"matchLabels": {"app": name}},
+            "template": body,
+        },
+    }
+
+
+def container(name, limits=None, command="exec sleep 600", **fields):
+    return template(limits, command)["spec"]["containers"][0] | {"name": name, **fields}
+
+
+def task(name, *arguments, **options):
+    return job("", *arguments, **options)["spec"]["tasks"][0] | {"name": name}
+
+
+def level(name, value, **fields):
+    head = {"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass"}
+    return head | {"metadata": {"name": name}, "value": value, **fields}
+
+
 def queue(name, **spec):
     version = "scheduling.volcano.sh/v1beta1"
     return {"apiVersion": version, "kind": "Queue", "metadata": {"name": name}, "spec": spec}
@@ -100,7 +128,8 @@ class World:
         return self.settle()
 
     def step(self):
-        plan = schedule(self.node, self.queues, [j for j in self.jobs.values() if not j.finished])
+        jobs = [one for one in self.jobs.values() if not one.finished]
+        plan = schedule(self.node, self.queues, jobs, self.life.now)
         self.life.follow(plan, self.jobs)
         for one in self.jobs.values():
             for position in one.positions("Bound"):

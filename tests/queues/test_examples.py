@@ -102,3 +102,9 @@ def test_a_pod_is_resized_by_its_name(site, monkeypatch):
 
 def test_the_simulated_node_is_described_before_any_job(site):
     assert "8192" in site("describe", "node", "--sim")
+
+
+def test_a_deployment_is_held_to_its_queue(site):
+    assert "notice" not in apply(site, "7-deployment.yaml")
+    site("wait", "--for=jsonpath={.status.readyReplicas}=2", "deployment/server")
+    assert "queue serving has no room" in site("get", "deployment")

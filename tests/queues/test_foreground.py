@@ -54,7 +54,7 @@ def test_a_timeout_names_the_queue_whatever_its_spelling(site):
 
 @pytest.mark.parametrize(("number", "said"), [(signal.SIGINT, "term\n"), (signal.SIGKILL, "")])
 def test_the_job_ends_with_the_command(site, number, said):
-    script = "trap 'echo term; exit' TERM; echo up; sleep 600 & wait"
+    script = "trap 'echo term; exit' TERM; sh -c 'echo up; exec sleep 600' & wait"
     default = {"preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)}
     with site.start(*RUN, "sh", "-c", script, **default) as run:
         assert run.stdout.readline() == "up\n"

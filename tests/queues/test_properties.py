@@ -9,7 +9,19 @@ from msgspec.structs import replace
 
 from hamipy.queues.model import HOLDING, LIVE, READY, Card
 from hamipy.queues.scheduler import never_fits, schedule
-from tests.queues.build import CORES, MEMORY, NUMBER, World, claim, job, queue, using, vgpu
+from tests.queues.build import (
+    CORES,
+    MEMORY,
+    NUMBER,
+    World,
+    claim,
+    container,
+    job,
+    level,
+    queue,
+    using,
+    vgpu,
+)
 
 
 def random_world(rng):
@@ -20,10 +32,11 @@ def random_world(rng):
         spec = {"guarantee": {}, "deserved": {}, "capability": {}}
         for resource in rng.sample(sorted(units), rng.randint(0, 2)):
             amounts = rng.randint(0, 3), rng.randint(3, 6), rng.randint(6, 12)
-            for level, amount in zip(spec, amounts, strict=True):
-                if level == "deserved" or rng.random() < 0.5:
-                    spec[level][resource] = amount * units[resource]
+            for key, amount in zip(spec, amounts, strict=True):
+                if key == "deserved" or rng.random() < 0.5:
+                    spec[key][resource] = amount * units[resource]
         world.add(queue(name, priority=rng.randint(0, 1), reclaimable=rng.random() < 0.9, **spec))
+    world.add(level("high", 1))
     world.add(claim("shared", memory="2Gi", cores=20))
     return world
 
@@ -34,12 +47,16 @@ def random_job(rng, name):
     pod = rng.choice([{}, {}, {"requests": limits}, using("shared")])
     replicas = rng.choice([1, 1, 2, 3, 5])
     action = rng.choice(["RestartJob", "RestartTask", "RestartPod"])
+    if not pod and rng.random() < 0.3:
+        pod = {"containers": [container("a", limits), container("b", vgpu(500, 10))]}
+    pod = pod | {"annotations": {"volcano.sh/preemptable": "true"} if rng.random() < 0.5 else {}}
     return job(
         name,
         {"cpu": 1} if "resourceClaims" in pod else limits,
         replicas,
         pod=pod,
         queue=rng.choice("abc"),
+        priorityClassName=rng.choice(["", "", "high"]),
         minAvailable=rng.randint(1, replicas),
         policies=[{"event": "PodEvicted", "action": action}] * rng.randint(0, 1),
     )
@@ -87,7 +104,10 @@ def checked_step(world):
         assert not one.positions(*LIVE) or len(one.positions(*READY)) >= one.spec.min_available
         assert one.status.retries == 0
     after = charged(world, LIVE)
-    for name in {world[eviction.job].spec.queue for eviction in plan.evictions}:
+    pairs = [(world[one.job].spec, world[one.claimant].spec) for one in plan.evictions]
+    preempted = [(victim, other) for victim, other in pairs if victim.queue == other.queue]
+    assert all(v.priority < other.priority and v.tasks[0].yields for v, other in preempted)
+    for name in {v.queue for v, _ in pairs} - {v.queue for v, _ in preempted}:
         assert world.queues[name].reclaimable
         for resource, amount in world.queues[name].guarantee.items():
             assert after[name][resource] >= min(amount, before[name][resource])

@@ -1,6 +1,7 @@
 import contextlib
 import json
 import os
+import resource
 import signal
 import sqlite3
 import stat
@@ -142,3 +143,48 @@ def test_a_store_of_another_version_or_a_damaged_one_is_refused(tmp_path, monkey
     store.path.write_text("not a database, though long enough to be taken for one")
     with pytest.raises(QueueError, match="cannot use the queues' store"):
         Store()
+
+
+def test_a_supervisor_s_error_is_shown(site):
+    def few_files():
+        resource.setrlimit(resource.RLIMIT_NOFILE, (32, 32))
+
+    options = {"stdin": subprocess.PIPE, "preexec_fn": few_files}
+    with site.start("apply", "--sim", "-f", "-", **options) as applying:
+        applying.communicate(json.dumps(job("wide", replicas=30)))
+    with pytest.raises(QueueError, match=r"its supervisor failed: .*Too many open files"):
+        site.wait("Completed", "job/wide")
+    assert all("Too many open files" in site(verb, "job", "wide") for verb in ("get", "describe"))
+
+
+def test_a_job_of_another_folder_or_user_is_not_reported_as_ours(site, monkeypatch):
+    path = site.folder / "m.json"
+    path.write_text(json.dumps(job("j", command="true")))
+    site.run("apply", "--sim", "--wait", "-f", path)
+    with pytest.raises(QueueError, match="was applied from the folder"):
+        site("apply", "--dry-run", "-f", path)
+    monkeypatch.chdir(site.folder)
+    assert "unchanged" in site("apply", "--dry-run", "-f", path)
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "geteuid", lambda: 54321)
+        with pytest.raises(QueueError, match="another user"):
+            site("apply", "--dry-run", "-f", path)
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="it needs root")
+def test_what_root_makes_in_a_user_s_home_is_the_user_s(site):
+    os.chown(site.folder, 54321, 54321)
+    site.apply(job("j", vgpu(100), 1, "true"), wait=True)
+    wait_for(site.processes, [])
+    made = [site.home, *site.home.rglob("*")]
+    assert [path.name for path in made if path.lstat().st_uid != 54321] == ["settings"]
+
+
+def test_a_terminal_that_lacks_a_character_gets_an_escape(site, monkeypatch):
+    word = "\u5b9f\u9a13"
+    monkeypatch.setenv("PYTHONIOENCODING", "latin-1")
+    site.apply(
+        job("j", command=f"echo {word}") | {"metadata": {"name": "j", "labels": {"a": word}}}
+    )
+    assert r"a=\u5b9f\u9a13" in site.run("describe", "job", "j")
+    assert site.logged("j-w-0", "\n") == f"{word}\n"

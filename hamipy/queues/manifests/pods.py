@@ -39,9 +39,7 @@ class PodSpec(NamedTuple):
 def read_pod(pod: Field, owner: Field, namespace: str, catalog: Catalog) -> PodSpec:
     """`owner` is the object that holds the template, or the pod itself."""
     metadata, spec, kind = pod["metadata"], pod["spec"], owner["kind"].value
-    note_scheduler(
-        spec["schedulerName"], "default-scheduler" if kind == "Deployment" else "volcano"
-    )
+    note_scheduler(spec["schedulerName"], is_needed=kind == "Deployment")
     claim_name, shared, claim = _read_claims(spec["resourceClaims"], namespace, catalog)
     init, regular = _read_containers(pod, {claim_name: claim.gpu} if claim else {})
     if kind == "Deployment":  # The first container's end restarts the pod.
@@ -83,9 +81,9 @@ def mark(name: str, *places: Field, keys: Sequence[str] = ("annotations", "label
     return next((found for found in marks if found.given), marks[0])
 
 
-def note_scheduler(field: Field, default: str = "volcano") -> None:
-    if (name := field.text("") or default) != "volcano":
-        field.notice(f"is {name[:60]}, but Volcano's queues and gangs apply here all the same")
+def note_scheduler(field: Field, is_needed: bool = False) -> None:
+    if field.text("") != "volcano" and (field.text("") or is_needed):
+        field.notice("is not volcano, but Volcano's queues and gangs apply here all the same")
 
 
 def _restarts(field: Field, kind: str) -> int:
@@ -127,21 +125,18 @@ def _read_containers(pod: Field, claims: dict[str, Gpu]) -> tuple[list[Container
 
 
 def _share_out(init: list[Container], regular: list[Container]) -> list[Gpu]:
-    """The pod's requests for cards. Init containers take turns with the first that has one."""
-    shares: list[Gpu] = []
-    for group, sidecars in ((regular, None), (init, False), (init, True)):
-        for n, one in enumerate(group):
-            if not one.gpu or sidecars not in (None, one.is_sidecar):
-                continue
-            if sidecars is False and shares:
-                sizes = ("cards", "memory", "cores")
-                most = {
-                    size: max(getattr(shares[0], size), getattr(one.gpu, size)) for size in sizes
-                }
-                shares[0] = replace(shares[0], percent=max(shares[0].part, one.gpu.part), **most)
-            else:
-                group[n] = one._replace(share=len(shares))
-                shares.append(one.gpu)
+    """The pod's requests for cards. Init containers take turns with the first regular one's."""
+    turns = [one.gpu for one in init if one.gpu and not one.is_sidecar]
+    turns[:0] = [one.gpu for one in regular if one.gpu][:1]
+    shares = turns[:1]
+    if len(turns) > 1:
+        most = {key: max(getattr(g, key) for g in turns) for key in ("cards", "memory", "cores")}
+        shares = [replace(turns[0], percent=max(gpu.part for gpu in turns), **most)]
+    others = [(regular, n) for n, one in enumerate(regular) if one.gpu][1:]
+    for group, n in others + [(init, n) for n, one in enumerate(init) if one.is_sidecar]:
+        if gpu := group[n].gpu:
+            group[n] = group[n]._replace(share=len(shares))
+            shares.append(gpu)
     return shares
 
 

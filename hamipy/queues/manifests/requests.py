@@ -44,9 +44,8 @@ def read_fraction(pod: Field, containers: list[Field]) -> tuple[Field | None, di
     if any(limits.values()):
         limits[HAMI.number] = marks["gpu-fraction-num-devices"].integer(1)
     names = [container["name"].name("main") for container in containers]
-    return containers[
-        names.index(marks["gpu-fraction-container-name"].choice(names, names[0]))
-    ], limits
+    chosen = marks["gpu-fraction-container-name"].choice(names, names[0])
+    return containers[names.index(chosen)], limits
 
 
 def read_gpu(amounts: dict[str, int], field: Field) -> Gpu | None:

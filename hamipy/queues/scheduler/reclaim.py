@@ -62,9 +62,8 @@ class Reclaimer:
         queue, priority = key = gang.queue, gang.job.spec.priority
         if key not in self._lesser:
             room = self.future.copy()
-            gangs = [
-                g for g in self.yielding if g.queue == queue and g.job.spec.priority < priority
-            ]
+            own = (other for other in self.yielding if other.queue == queue)
+            gangs = [other for other in own if other.job.spec.priority < priority]
             self._lesser[key] = list(self._take(gangs, room, _yield)), room
         victims, emptied = self._lesser[key]
         if not victims or gang.attempt([emptied, *others]).refusal:
@@ -95,14 +94,15 @@ class Reclaimer:
 
     def _take(self, gangs: list[Gang], room: Room, may_go: Rule) -> Iterator[Victim]:
         def evict(gang: Gang, seats: list[Seat]) -> bool:
-            job, positions = gang.job, [seat.position for seat in seats]
-            if any(
-                not job.task(n).preemptable or job.cooled(n, self.now) > self.now for n in positions
-            ):
+            job = gang.job
+            for n in (seat.position for seat in seats):
+                if not job.task(n).preemptable or job.cooled(n, self.now) > self.now:
+                    return False
+            if not may_go(gang, seats):
                 return False
-            for seat in seats if (goes := may_go(gang, seats)) else ():
+            for seat in seats:
                 room.remove(gang.queue, seat)
-            return goes
+            return True
 
         left = {gang: list(gang.seats) for gang in gangs}
         for gang in gangs:

@@ -11,7 +11,8 @@ from hamipy.queues.model import Job
 from hamipy.queues.resources import SLOTS_PER_CARD, format_amounts
 from hamipy.queues.scheduler import never_fits
 from hamipy.queues.views.objects import Item, Snapshot
-from hamipy.queues.views.tables import Row, align, amounts, event_row, printable, render
+from hamipy.queues.views.tables import Row, align, amounts, event_row, render
+from hamipy.views.text import printable
 
 SHOWN_EVENTS = 20
 Facts = dict[str, object]
@@ -53,7 +54,7 @@ def _lines(item: Item, snapshot: Snapshot, events: list[Item]) -> list[str]:
         sections["Jobs"] = align(rows) if rows else []
     else:
         sections["Manifest"] = yaml.safe_dump(item.body, sort_keys=False).splitlines()
-    lines = [f"{name + ':':<15}{printable(value)}" for name, value in facts.items() if value]
+    lines = [f"{name + ':':<15}{printable(str(value))}" for name, value in facts.items() if value]
     for title, body in sections.items():
         lines += [f"{title}:", *(f"  {line}" for line in body or ["<none>"])]
     return lines

@@ -8,19 +8,15 @@ from collections.abc import Callable, Mapping, Sequence
 
 from hamipy.queues.resources import HAMI, VOLCANO
 from hamipy.queues.views.objects import Item
+from hamipy.views.text import printable
 
 Row = dict[str, object]
 _POD_STATUS = {"Succeeded": "Completed", "Failed": "Error", "Releasing": "Terminating"}
 _POD_STATUS |= {"Bound": "Starting", "Removed": "Stopped"}
 
 
-def printable(text: object) -> str:
-    """The store is others' to write, and must not be able to drive the terminal."""
-    return "".join(c if c.isprintable() else "?" for c in str(text))
-
-
 def align(rows: Sequence[Row]) -> list[str]:
-    cells = [list(rows[0]), *([printable(value) for value in row.values()] for row in rows)]
+    cells = [list(rows[0]), *([printable(str(value)) for value in row.values()] for row in rows)]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return ["   ".join(map(str.ljust, line, widths)).rstrip() for line in cells]
 

@@ -1,4 +1,4 @@
-"""What a job's pods are told of themselves and each other: variables, addresses, host files."""
+"""What a job's pods run, and are told of each other: variables, addresses and host files."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import json
 import os
 import re
 import socket
-from collections import Counter
+import uuid
 from collections.abc import Mapping
 from dataclasses import replace
 from ipaddress import IPv4Address
@@ -20,11 +20,16 @@ ADDRESS_VARIABLE = "HAMIPY_POD_ADDRESS"
 MAX_TEXT = 128 << 10
 """Of one variable or argument, as in Linux. One container's may come to 16 times as much."""
 _REFERENCE = re.compile(r"\$\$|\$\(([^()]+)\)")
+Filled = tuple[list[str], dict[str, str]]
 
 
-class Wiring:
-    def __init__(self, workload: Workload, uid: str) -> None:
-        self.workload, self.uid, plugins = workload, uid, workload.plugins
+class Launch:
+    """All that a supervisor runs, as it came from the submitter."""
+
+    def __init__(self, workload: Workload, attached: bool = False) -> None:
+        self.workload, self.attached, plugins = workload, attached, workload.plugins
+        self.uid = str(uuid.uuid4())
+        self.environment: Mapping[str, str] = {}
         self.files: dict[str, str] = {}
         """By their names in /etc/volcano."""
         self.hosts = ""
@@ -34,7 +39,7 @@ class Wiring:
         frameworks = plugins.keys() & {"pytorch", "tensorflow"}
         self.has_own_ports = bool(frameworks or ("svc" in plugins and _needs_own_ports(workload)))
         # Each job has a random stretch of the loopback network, which needs no setting up.
-        address = IPv4Address("127.1.0.0") + int(uid[:8], 16) % (250 << 16)
+        address = IPv4Address("127.1.0.0") + int(self.uid[:8], 16) % (250 << 16)
         for task in workload.spec.tasks if frameworks or "svc" in plugins else ():
             own = [str(address := address + 1) for _ in range(task.replicas)]
             names = [f"{workload.name}-{task.name}-{n}.{workload.name}" for n in range(len(own))]
@@ -43,17 +48,12 @@ class Wiring:
             self.addresses[task.name] = own if self.has_own_ports else [LOOPBACK] * len(own)
             key = task.name.replace("-", "_")
             hosts, count = f"VC_{key.upper()}_HOSTS", f"VC_{key.upper()}_NUM"
-            self.files |= {
-                f"{key}.host": "\n".join(names),
-                hosts: ",".join(names),
-                count: str(len(own)),
-            }
+            self.files[f"{key}.host"] = "\n".join(names)
+            self.files |= {hosts: ",".join(names), count: str(len(own))}
             if plugins.get("svc", {}).get("inject-hosts-env") != "false":
                 self.shared |= {hosts: ",".join(self.addresses[task.name]), count: str(len(own))}
 
-    def fill_in(
-        self, container: Container, task: int, replica: int, retries: int = 0
-    ) -> tuple[list[str], dict[str, str]]:
+    def fill_in(self, container: Container, task: int, replica: int, retries: int = 0) -> Filled:
         """The command, and the variables that Kubernetes and Volcano would give the container."""
         workload, role = self.workload, self.workload.spec.tasks[task].name
         name = pod_name(workload.kind, workload.name, role, replica)
@@ -62,11 +62,8 @@ class Wiring:
         if "env" in workload.plugins:
             variables |= dict.fromkeys(("VC_TASK_INDEX", "VK_TASK_INDEX"), str(replica))
         fields = {"metadata.name": name, "metadata.namespace": workload.namespace}
-        fields |= {
-            "metadata.uid": f"{self.uid}-{task}-{replica}",
-            "spec.nodeName": socket.gethostname(),
-        }
-        fields |= {"status.podIP": address, "status.hostIP": LOOPBACK}
+        fields |= {"metadata.uid": f"{self.uid}-{task}-{replica}", "status.podIP": address}
+        fields |= {"spec.nodeName": socket.gethostname(), "status.hostIP": LOOPBACK}
         marks = job_labels(workload.name, workload.namespace, workload.spec.queue, role, replica)
         marks["volcano.sh/job-retry-count"] = str(retries)
         for key in ("labels", "annotations") if workload.kind == "Job" else ():
@@ -83,7 +80,10 @@ class Wiring:
             found = fields.get(path.removesuffix("s"), "").replace("$", "$$")
             variables[key] = expand(found if path else value)
         variables |= self.of_frameworks(role, replica)
-        return list(map(expand, container.command)), variables
+        if self.environment.get("HAMIPY_SIM_STATE") and "LD_LIBRARY_PATH" in variables:
+            variables["LD_LIBRARY_PATH"] += f":{self.environment.get('LD_LIBRARY_PATH')}"
+        # A shell has already had its turn with the words of `hamipy run`.
+        return list(map(str if self.attached else expand, container.command)), variables
 
     def of_frameworks(self, role: str, replica: int) -> dict[str, str]:
         plugins, hosts = self.workload.plugins, self.addresses
@@ -97,10 +97,9 @@ class Wiring:
                 if role in (master, worker):
                     found["RANK"] = str(replica + 1 if role == worker else 0)
         if "tensorflow" in plugins and sum(map(len, hosts.values())) > 1:
-            port = plugins["tensorflow"].get("port", "2222")
-            kinds = {
-                plugins["tensorflow"].get(k, k): k for k in ("ps", "worker", "chief", "evaluator")
-            }
+            options = plugins["tensorflow"]
+            kinds = {options.get(k, k): k for k in ("ps", "worker", "chief", "evaluator")}
+            port = options.get("port", "2222")
             cluster = {kinds[n]: [f"{a}:{port}" for a in hosts[n]] for n in kinds if hosts.get(n)}
             own = {"type": kinds.get(role, role), "index": replica}
             found["TF_CONFIG"] = json.dumps({"cluster": cluster, "task": own})
@@ -119,21 +118,19 @@ class Wiring:
                 room -= task.replicas * sum(map(len, (*words, *variables, *variables.values())))
                 if room < 0:
                     place.fail("with it, the pods' commands and variables are too large in all")
-                for name in self.of_frameworks(task.name, 0).keys() & dict(
-                    v[:2] for v in container.variables
-                ):
+                own = {variable.name for variable in container.variables}
+                for name in sorted(own & self.of_frameworks(task.name, 0).keys()):
                     place.notice(f"its own {name} is ignored, since the job's plugin sets it")
         return room
 
 
 def _needs_own_ports(workload: Workload) -> bool:
     """Release 0.1.0 gave all pods 127.0.0.1, and a job that could work so still gets that."""
-    declared = Counter[str]()
-    for task, written in zip(workload.spec.tasks, workload.manifest["spec"]["tasks"], strict=True):
-        declared.update(
-            re.findall(r'"containerPort": "?(\d+)', json.dumps(written)) * task.replicas
-        )
-    return max(declared.values(), default=0) > 1 or "/etc/volcano" in json.dumps(workload.manifest)
+    texts = [json.dumps(task) for task in workload.manifest["spec"]["tasks"]]
+    ports = []
+    for task, text in zip(workload.spec.tasks, texts, strict=True):
+        ports += re.findall(r'"containerPort": "?(\d+)', text) * min(task.replicas, 2)
+    return len(set(ports)) < len(ports) or "/etc/volcano" in "".join(texts)
 
 
 def _expand(text: str, variables: Mapping[str, str]) -> str:
