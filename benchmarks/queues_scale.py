@@ -34,8 +34,8 @@ def measure(count: int) -> float:
         (up := home / "up").mkdir()
 
         def start() -> None:
-            apply(*(job(f"j{n}", 0, f">{up}/{n}; exec sleep 3600") for n in range(count + 1)))
-            while len(os.listdir(up)) <= count:
+            apply(*(job(f"j{n}", 0, f">{up}/{n}; exec sleep 3600") for n in range(count)))
+            while len(os.listdir(up)) < count:
                 time.sleep(0.1)
 
         started, _ = cost(start)

@@ -33,7 +33,8 @@ class Unavailable(QueueError):
 def is_disk_fault(error: Exception) -> bool:
     """By its text, since the library and SQLite give no number."""
     texts = [os.strerror(number) for number in (errno.ENOSPC, errno.EDQUOT, errno.EROFS)]
-    return any(text in str(error) for text in (*texts, "is full", "I/O", "readonly", "to open"))
+    texts += "disk is full", "disk I/O error", "readonly database", "unable to open database"
+    return any(text in str(error) for text in texts)
 
 
 class Home:

@@ -36,6 +36,8 @@ class Output:
             os.dup2(writer, target)
 
     def copy(self) -> None:
+        if self.worker.launch.attached:
+            return
         self.unwritten += processes.drain(self.reader)
         try:
             self.log = self.log if self.log >= 0 else self.worker.open_log()

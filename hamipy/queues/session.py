@@ -119,6 +119,7 @@ def is_due(store: Store) -> bool:
 
 def refresh(store: Store) -> None:
     """Make the records true before they are shown."""
+    store.catch_up()
     if is_due(store) or lost_jobs(store, thorough=True):
         with contextlib.suppress(Unavailable), change(store, thorough=True):
             pass

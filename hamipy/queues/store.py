@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import fcntl
 import json
 import os
 import signal
@@ -46,22 +47,16 @@ Stored = TypeVar("Stored")
 class Store:
     """One connection, which must be closed before a `fork` whose child opens another."""
 
-    def __init__(self, home: Home | None = None, *, even_if_full: bool = True) -> None:
-        self.home = home or Home()
+    def __init__(self, home: Home | None = None, *, patient: bool = False) -> None:
+        """A `patient` one, a supervisor's, waits in line to write, and is never only a copy."""
+        self.home, self._patient = home or Home(), patient
         self.path = self.home.root / "queues.db"
         self.is_schema1 = False
         """As of the latest write."""
         if not self.path.exists():
             # SQLite gives its side files the mode of this one.
             os.close(self.home.open(self.path, os.O_RDONLY))
-        try:
-            self._connect()
-        except Unavailable as error:
-            # Reading needs side files, unless the store is whole without them.
-            log = Path(f"{self.path}-wal")
-            if not (even_if_full and is_disk_fault(error)) or (log.exists() and log.stat().st_size):
-                raise
-            self._connect("?mode=ro&immutable=1")
+        self._connect()
         if not self._version():
             self._create()
         if (version := self._version()) not in (1, SCHEMA_VERSION):
@@ -76,14 +71,26 @@ class Store:
     def __exit__(self, *exception: object) -> None:
         self._db.close()
 
-    def _connect(self, options: str = "") -> None:
-        with self._errors(), contextlib.ExitStack() as unless_done:
-            address = self.path.as_uri() + options
+    def _connect(self, is_copy: bool = False) -> None:
+        """Even reading needs side files. With no room for them, the store is read as it stands."""
+        address, self._is_copy = self.path.as_uri() + "?mode=ro&immutable=1" * is_copy, is_copy
+        with self._errors():
             self._db = sqlite3.connect(address, BUSY_SECONDS, isolation_level=None, uri=True)
-            unless_done.callback(self._db.close)
-            self._db.executescript("PRAGMA foreign_keys = ON; PRAGMA synchronous = FULL")
-            self._version()
-            unless_done.pop_all()
+        try:
+            self._run("PRAGMA foreign_keys = ON")
+            self._run("PRAGMA synchronous = FULL")
+        except Unavailable as error:
+            self._db.close()
+            log = Path(f"{self.path}-wal")
+            is_whole = not (log.exists() and log.stat().st_size)
+            if is_copy or self._patient or not (is_whole and is_disk_fault(error)):
+                raise
+            self._connect(is_copy=True)
+
+    def catch_up(self) -> None:
+        if self._is_copy:
+            self._db.close()
+            self._connect()
 
     def _version(self) -> int:
         return int(self._run("PRAGMA user_version")[0][0])
@@ -128,7 +135,7 @@ class Store:
             yield
         except (sqlite3.Error, msgspec.MsgspecError, ValueError, TypeError, LookupError) as error:
             if is_disk_fault(error):
-                raise Unavailable(f"the disk of {self.path} is full or read-only") from error
+                raise Unavailable(f"{self.path}: its disk is full or read-only") from error
             failure = Unavailable if "is locked" in str(error) else QueueError
             raise failure(f"cannot use the queues' store {self.path}: {error}") from error
 
@@ -151,13 +158,17 @@ class Store:
 
     @contextlib.contextmanager
     def writing(self) -> Iterator[None]:
+        line = os.open(self.home.root, os.O_RDONLY)
         # Ctrl-Z in one terminal must not stop everybody's jobs.
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTSTP])
         try:
+            if self._patient:  # SQLite's own wait polls, which thousands of processes cannot do.
+                fcntl.flock(line, fcntl.LOCK_EX)
             with self._transaction("BEGIN IMMEDIATE"):
                 self._migrate()
                 yield
         finally:
+            os.close(line)
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
     def revision(self) -> int:

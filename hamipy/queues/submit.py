@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from hamipy.queues import machine, mounts, session, supervisor
-from hamipy.queues.files import Home
+from hamipy.queues.files import DELETE, Home, Unavailable
 from hamipy.queues.launch import Launch
 from hamipy.queues.manifests import Bundle, Field, Workload, read_bundle
 from hamipy.queues.manifests.definitions import read_queue
@@ -74,6 +74,10 @@ def apply(
         with Store(home) as store:
             uids = {launch.workload[:3]: launch.uid for launch in launches}
             applied = _commit(store, bundle, uids, simulated, bool(attachment))
+    except Unavailable:
+        for launch in launches:  # The commit may have been kept all the same.
+            home.wake(launch.uid, DELETE)
+        raise
     finally:
         os.close(gate)
         os.close(opener)

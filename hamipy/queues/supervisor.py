@@ -18,7 +18,7 @@ from hamipy.queues import keeper, processes, session, watch
 from hamipy.queues.files import DELETE, Home, Unavailable
 from hamipy.queues.launch import Launch
 from hamipy.queues.lifecycle import EXPIRED, Lifecycle
-from hamipy.queues.model import HOLDING, Job
+from hamipy.queues.model import Job
 from hamipy.queues.store import Store
 from hamipy.queues.worker import Worker
 from hamipy.views.text import printable
@@ -65,24 +65,24 @@ class Supervisor:
 
     def run(self) -> int:
         """The exit code for `hamipy run`. What cannot be recorded now is kept until it can."""
-        with contextlib.ExitStack() as stack:
-            store = None
-            while True:
-                try:
-                    store = store or stack.enter_context(Store(self.home, even_if_full=False))
-                    job = self._step(store)
-                    if not job or job.finished:
-                        return self._verdict(job)
-                    self._sleep(store, job)
-                except Unavailable as error:
-                    self._say(f"waiting: {error}")
-                    if self.is_deleted and not self.kept:  # `delete` waits for this to close.
-                        os.dup2(self.signals, self.presence, inheritable=False)
-                    self._listen(keeper.RETRY_SECONDS)
+        self._listen(0)
+        while True:
+            try:  # A connection that has met a read-only disk stays read-only.
+                with Store(self.home, patient=True) as store:
+                    while (job := self._step(store)) and not job.finished:
+                        self._sleep(store, job)
+                    return self._verdict(job)
+            except Unavailable as error:
+                self._say(f"waiting: {error}")
+                if self.is_deleted and not self.kept:  # `delete` waits for this to close.
+                    os.dup2(self.signals, self.presence, inheritable=False)
+                self._listen(keeper.RETRY_SECONDS)
 
     def _step(self, store: Store) -> Job | None:
         if self.exits or self.abort:
             self._report(store)
+            if not store.job(self.uid):
+                return None
         with store.writing():
             if not (job := store.job(self.uid)):
                 return None
@@ -95,12 +95,14 @@ class Supervisor:
                 store.record(life.events)
         self._tell(job, bool(due))
         self.was_seen, self.is_deleted = True, self.is_deleted or job.status.deleted
-        self.unstarted |= {n: Worker(self.home, self.launch, n, job) for n in due}
+        # Not `due`: a commit that reported a failure may have been kept all the same.
+        for n in set(job.positions("Running")) - {*self.kept, *self.unstarted}:
+            self.unstarted[n] = Worker(self.home, self.launch, n, job)
         for position in job.positions("Releasing"):
             self._stop(position)
         for worker in self.unstarted.values():
             worker.prepare()
-        for position in list(self.unstarted):
+        for position in sorted(self.unstarted):
             worker = self.unstarted.pop(position)
             if worker.template.lifetime and not job.pods[position].restarts:
                 self.expiries[position] = time.monotonic() + worker.template.lifetime
@@ -118,7 +120,7 @@ class Supervisor:
                     changing.life.delete(job)
                 elif self.abort:
                     changing.life.end(job, "Aborting", "Aborted", *self.abort)
-                for position in sorted(self.exits.keys() & job.positions(*HOLDING)):
+                for position in sorted(self.exits.keys() & job.positions("Running", "Releasing")):
                     changing.life.ended(job, position, self.exits[position])
         self.exits, self.abort = {}, None
 
@@ -156,13 +158,13 @@ class Supervisor:
             self._abandon()
         if set(processes.drain(self.signals)) & set(processes.STOP_SIGNALS):
             self.abort = "Interrupted", "its supervisor was told to stop"
-        if DELETE in (news := processes.drain(self.wake)):
+        if DELETE in (news := processes.drain(self.wake)) and not self.is_deleted:
             self.is_deleted, self.abort = True, ("Deleted", "")
         self._reap()
         for position in self.kept:
             if self.abort or self._has_expired(position):
                 self._stop(position)
-        return bool(news)
+        return b"!" in news
 
     def _has_expired(self, position: int) -> bool:
         return processes.until(self.expiries.get(position)) == 0

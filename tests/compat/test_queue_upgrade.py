@@ -21,7 +21,8 @@ from tests.support import wait_for
 SCHEMA_2 = {
     "Node": "cpu memory cards",
     "Card": "uuid name memory plain_slots plain_memory plain_cores foreign_memory",
-    "Spec": "queue tasks min_available min_resources priority max_retry min_success policies folder",
+    "Spec": "queue tasks min_available min_resources priority max_retry min_success policies"
+    " folder",
     "Task": "name replicas min_available demand policies restarts preemptable may_reclaim yields"
     " cooldown priority after after_any",
     "Demand": "charge gpu devices claim more",

@@ -1,4 +1,4 @@
-"""Runs two jobs once for each write that they need, with that write and the next few failing.
+"""Runs and deletes two jobs once for each write, with that write and some more failing.
 
 It runs under failing_disk.c, in one process that forks, since starting Python would take most of
 the time. Its arguments are the first write to fail and the step to the next.
@@ -47,19 +47,33 @@ def until_all_have_ended():
         time.sleep(0.002)
 
 
+def under_faults(first, *words):
+    """Whether the command was refused, which it must say in one line."""
+    faults[1] = first
+    code, said = hamipy(*words)
+    until_all_have_ended()
+    faults[1], count = 1 << 30, faults[0]
+    assert not code or (code, said.count("\n"), "hamipy: " in said) == (2, 1, True), (first, said)
+    with Store() as store:
+        logs = [(job, store.home.log(job.uid, 0)) for job in store.jobs()]
+    faults[0] = count
+    return bool(code), [(job.status.phase, log.exists() and log.read_text()) for job, log in logs]
+
+
 def run(first):
     """Whether the jobs were refused, or None if no write failed."""
     os.environ["HAMIPY_HOME"] = str(Path(f"home{first}").absolute())
     error = errno.EROFS if first % 3 == 2 else errno.ENOSPC
     faults[:] = 0, first, first + (0, 40, 5)[first % 3], error
-    code, said = hamipy("apply", "--sim", "-f", "m.json")
-    until_all_have_ended()
-    count, faults[1] = faults[0], 1 << 30
-    assert not code or (code, said.count("\n"), "hamipy: " in said) == (2, 1, True), (first, said)
-    with Store() as store:
-        found = [(j.status.phase, store.home.log(j.uid, 0).read_text()) for j in store.jobs()]
-    assert found == ([] if code else [("Completed", "a\n"), ("Completed", "b\n")]), (first, found)
-    return bool(code) if count >= first else None
+    refused, found = under_faults(first, "apply", "--sim", "-f", "m.json")
+    assert found == ([] if refused else [("Completed", "a\n"), ("Completed", "b\n")]), (
+        first,
+        found,
+    )
+    if faults[0] < first:
+        kept, found = under_faults(first, "delete", "--all")
+        assert len(found) in (0, 2 * kept), (first, found)
+    return refused if faults[0] >= first else None
 
 
 first, step = map(int, sys.argv[1:])

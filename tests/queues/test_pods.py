@@ -4,7 +4,7 @@ import pytest
 
 from tests.queues.build import GPU, MEMORY, World, container, job, pod, queue, task, vgpu
 
-SHOW = "echo {} $CUDA_DEVICE_MEMORY_LIMIT_0 ${{CUDA_DEVICE_SM_LIMIT:-0}} $CUDA_DEVICE_MEMORY_SHARED_CACHE"
+SHOW = "$CUDA_DEVICE_MEMORY_LIMIT_0 ${CUDA_DEVICE_SM_LIMIT:-0} $CUDA_DEVICE_MEMORY_SHARED_CACHE"
 
 
 def asking(*mibs, **fields):
@@ -40,10 +40,11 @@ def test_a_queue_is_charged_a_pod_s_largest_stage():
 
 def test_each_container_has_a_slice_of_its_own(site):
     def shown(name, limits, then="", **fields):
-        return container(name, limits, SHOW.format(name) + then, **fields)
+        return container(name, limits, f"echo {name} {SHOW}{then}", **fields)
 
     # The sidecar fails once, comes back, and is stopped when the others have ended.
-    stays = "; [ -e once ] || { touch once; exit 1; }; trap 'echo bye; exit 1' TERM; sh -c '>up; exec sleep 600' & wait"
+    stays = "; [ -e once ] || { touch once; exit 1; }; trap 'echo bye; exit 1' TERM"
+    stays += "; sh -c '>up; exec sleep 600' & wait"
     init = [shown("side", vgpu(500), stays, restartPolicy="Always"), shown("init", vgpu(5000))]
     regular = [
         shown("a", vgpu(1000, 20), "; until [ -e up ]; do sleep 0.05; done"),

@@ -155,7 +155,7 @@ def _read_plugins(field: Field) -> Plugins:
     plugins: Plugins = {}
     for name, plugin in field.entries():
         if table.judge("Plugins", name, plugin, "plugin"):
-            words = " ".join(word.text() for word in plugin.items())
+            words = " ".join(word.text() for word in (plugin.items() if plugin.value else ()))
             plugins[name] = dict(re.findall(r"-*([^\s=]+)(?:[= ](?!-)(\S*))?", words))
             for option in plugins[name]:
                 table.judge("PluginOptions", f"{name}.{option}", plugin.named(option), "option")
