@@ -30,7 +30,7 @@ COMMANDS = {
     "resume": "Wake a parked slice.",
     "coordinator": "Export a node's metrics, settle priority, and lend idle GPU time.",
     "install": "Put the library where the device plugins mount HAMi-core from.",
-    "apply": "Create queues, jobs and pods from Volcano's manifests.",
+    "apply": "Create queues, jobs, deployments and pods from Volcano's manifests.",
     "get": "List the node, queues, jobs, podgroups, pods or events.",
     "describe": "Show one of those in full, and why it waits.",
     "logs": "Print a pod's output.",

@@ -27,7 +27,7 @@ def command(
     output: str,
     sim: bool,
 ) -> None:
-    """List the node, or queues, jobs (vcjob), podgroups, pods or events."""
+    """List the node, or queues, jobs (vcjob), deployments, podgroups, pods or events."""
     if output not in ("wide", "json", "yaml", "name") and not output.startswith("jsonpath="):
         raise click.BadParameter("use json, yaml, name or jsonpath={.PATH}", param_hint="-o")
     query = parse_query(words, _queues.scope(namespace, all_namespaces), selector)
