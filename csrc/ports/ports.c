@@ -22,12 +22,15 @@ union address {
 };
 
 static struct in_addr pod;
+static long chosen_port; /* a plugin's, which is moved however high it is */
 
 __attribute__((constructor)) static void read_address(void)
 {
     const char *text = getenv("HAMIPY_POD_ADDRESS");
     if (text)
         (void)inet_pton(AF_INET, text, &pod);
+    if ((text = getenv("HAMIPY_POD_PORT")))
+        chosen_port = strtol(text, NULL, 10);
 }
 
 /* Whether `given` is a TCP port on every address or, with `or_local`, on localhost. */
@@ -55,7 +58,7 @@ static bool move(int fd, const struct sockaddr *given, socklen_t size, bool or_l
         matches &= !only_v6;
     }
     int port = ntohs(moved->v4.sin_port);
-    return matches && port && port < FIRST_FREE_PORT &&
+    return matches && port && (port < FIRST_FREE_PORT || port == chosen_port) &&
            !getsockopt(fd, SOL_SOCKET, SO_TYPE, &type, &(socklen_t){sizeof type}) &&
            type == SOCK_STREAM;
 }

@@ -66,9 +66,10 @@ def _all_complete(jobs: Sequence[Job]) -> bool:
                 del left[uid]
                 continue
             if job and not job.finished:
-                if job.wait.cause and said.get(uid) != job.wait.cause:
-                    click.echo(printable(f"{title} is waiting: {job.wait.cause}"), err=True)
-                said[uid] = job.wait.cause
+                why = job.why if job.kind == "Deployment" else job.wait.cause
+                if why and said.get(uid) != why:
+                    click.echo(printable(f"{title} is waiting: {why}"), err=True)
+                    said[uid] = why
                 continue
             del left[uid]
             ending = f"{job.status.phase}: {job.status.message}" if job else "was deleted"

@@ -17,7 +17,7 @@ from hamipy.queues.views import Query, Snapshot, parse_query
 @_queues.selecting
 @click.option("-f", "--filename", "paths", multiple=True, help="Delete what a manifest names.")
 @click.option(
-    "--all", "everything", is_flag=True, help="All of yours; with no TYPE, jobs and pods."
+    "--all", "everything", is_flag=True, help="All of yours; with no TYPE, all workloads."
 )
 @click.option("--ignore-not-found", is_flag=True, help="A missing object is no error.")
 @click.option("--wait/--no-wait", default=True, help="Return only when the workers have gone.")

@@ -32,8 +32,13 @@ class Output:
         self.worker, self.unwritten, self.log = worker, bytearray(), -1
         self.reader, writer = os.pipe()
         os.set_blocking(self.reader, False)
-        for target in () if worker.launch.attached else (1, 2):
-            os.dup2(writer, target)
+        if not worker.launch.attached:
+            os.dup2(writer, 1)
+            os.dup2(writer, 2)
+            sys.stderr = self  # We would wait for ever on a full pipe that only we read.
+
+    def write(self, text: str) -> None:
+        self.unwritten += processes.drain(self.reader) + text.encode(errors="replace")
 
     def copy(self) -> None:
         if self.worker.launch.attached:
@@ -58,6 +63,8 @@ class Keeper:
         self.deadline: float | None = None
         self.is_told_to_stop = False
         self.running: dict[int, tuple[Command, subprocess.Popen[bytes]]] = {}
+        self.spared: list[int] = []
+        """Sidecars, which a stopping pod keeps until the rest has ended."""
         self.restarts: list[tuple[float, Command]] = []
         processes.adopt_orphans()
 
@@ -87,6 +94,9 @@ class Keeper:
                 return code
         failure = 0
         while self._is_busy():
+            if self.spared and not processes.descendants(spared=self.spared):
+                processes.send(processes.descendants(), signal.SIGTERM)
+                self.spared = []
             if not self._sleep():
                 return 128 + signal.SIGKILL
             for pid, code in processes.reap():
@@ -133,7 +143,8 @@ class Keeper:
 
     def _terminate(self) -> None:
         self.deadline = time.monotonic() + self.worker.template.grace
-        processes.send(processes.descendants(), signal.SIGTERM)
+        self.spared = [pid for pid, (command, _) in self.running.items() if command.is_sidecar]
+        processes.send(processes.descendants(spared=self.spared), signal.SIGTERM)
 
 
 def start(worker: Worker, presence: int) -> tuple[int, int]:
@@ -155,7 +166,7 @@ def start(worker: Worker, presence: int) -> tuple[int, int]:
             mounts.enter(worker.launch.files, worker.launch.hosts)
         code = Keeper(reader, presence, worker, output).run()
     except Exception as error:
-        print(f"hamipy: cannot start {worker.name}: {error}", file=sys.stderr, flush=True)
+        print(f"hamipy: cannot start {worker.name}: {error}", file=sys.stderr)
         if output:
             output.copy()
     finally:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import os
 import re
 import socket
 import uuid
@@ -13,10 +12,11 @@ from ipaddress import IPv4Address
 
 from hamipy.queues.leftovers import JOB_VARIABLE
 from hamipy.queues.manifests import Container, Workload
+from hamipy.queues.manifests.containers import for_system
 from hamipy.queues.model import QueueError, job_labels, pod_name
 
 LOOPBACK = "127.0.0.1"
-ADDRESS_VARIABLE = "HAMIPY_POD_ADDRESS"
+ADDRESS_VARIABLE, PORT_VARIABLE = "HAMIPY_POD_ADDRESS", "HAMIPY_POD_PORT"
 MAX_TEXT = 128 << 10
 """Of one variable or argument, as in Linux. One container's may come to 16 times as much."""
 _REFERENCE = re.compile(r"\$\$|\$\(([^()]+)\)")
@@ -37,7 +37,9 @@ class Launch:
         self.shared: dict[str, str] = {}
         self.addresses: dict[str, list[str]] = {}
         frameworks = plugins.keys() & {"pytorch", "tensorflow"}
-        self.has_own_ports = bool(frameworks or ("svc" in plugins and _needs_own_ports(workload)))
+        # Release 0.1.0 gave all pods 127.0.0.1, and a job that could work so still gets that.
+        reads_files = "svc" in plugins and "/etc/volcano" in json.dumps(workload.manifest)
+        self.has_own_ports = bool(frameworks or reads_files)
         # Each job has a random stretch of the loopback network, which needs no setting up.
         address = IPv4Address("127.1.0.0") + int(self.uid[:8], 16) % (250 << 16)
         for task in workload.spec.tasks if frameworks or "svc" in plugins else ():
@@ -92,14 +94,16 @@ class Launch:
             master, worker = (plugins["pytorch"].get(key, key) for key in ("master", "worker"))
             if hosts.get(master):
                 found["MASTER_ADDR"] = hosts[master][0]
-                found["MASTER_PORT"] = plugins["pytorch"].get("port", "23456")
+                found["MASTER_PORT"] = found[PORT_VARIABLE] = plugins["pytorch"].get(
+                    "port", "23456"
+                )
                 found["WORLD_SIZE"] = str(sum(len(hosts.get(n, ())) for n in {master, worker}))
                 if role in (master, worker):
                     found["RANK"] = str(replica + 1 if role == worker else 0)
         if "tensorflow" in plugins and sum(map(len, hosts.values())) > 1:
             options = plugins["tensorflow"]
             kinds = {options.get(k, k): k for k in ("ps", "worker", "chief", "evaluator")}
-            port = options.get("port", "2222")
+            port = found[PORT_VARIABLE] = options.get("port", "2222")
             cluster = {kinds[n]: [f"{a}:{port}" for a in hosts[n]] for n in kinds if hosts.get(n)}
             own = {"type": kinds.get(role, role), "index": replica}
             found["TF_CONFIG"] = json.dumps({"cluster": cluster, "task": own})
@@ -124,18 +128,9 @@ class Launch:
         return room
 
 
-def _needs_own_ports(workload: Workload) -> bool:
-    """Release 0.1.0 gave all pods 127.0.0.1, and a job that could work so still gets that."""
-    texts = [json.dumps(task) for task in workload.manifest["spec"]["tasks"]]
-    ports = []
-    for task, text in zip(workload.spec.tasks, texts, strict=True):
-        ports += re.findall(r'"containerPort": "?(\d+)', text) * min(task.replicas, 2)
-    return len(set(ports)) < len(ports) or "/etc/volcano" in "".join(texts)
-
-
 def _expand(text: str, variables: Mapping[str, str]) -> str:
     """Kubernetes' `$(NAME)`: an unknown name stays as written, and `$$` is one `$`."""
-    text = os.fsdecode(text.encode(errors="surrogateescape"))  # UTF-8, whatever the locale
+    text = for_system(text)
     if sum(len(variables.get(name, "")) for name in _REFERENCE.findall(text)) > MAX_TEXT:
         raise QueueError(f"{text[:40]!r} expands to over {MAX_TEXT >> 10} KiB")
     return _REFERENCE.sub(lambda m: variables.get(m[1], m[0]) if m[1] else "$", text)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import signal
+from collections import Counter
 from collections.abc import Iterable, Mapping
 
 from msgspec.structs import replace
@@ -80,6 +81,10 @@ class Lifecycle:
             job.pods[position] = replace(done, state="Failed", exit_code=code)
             self._pod_event(job, position, "Failed", why)
             job.status = replace(job.status, exit_code=job.status.exit_code or code)
+            usable = Counter(other.task for other in job.pods if other.state != "Failed")
+            for n in job.positions("Bound"):  # Those that depend on it give their room back.
+                if not job.spec.may_start(job.pods[n].task, usable):
+                    job.pods[n] = job.pods[n].anew()
             if not self._raise(job, position, "PodFailed", code) and pod.restarts:
                 self._raise(job, position, "TaskFailed")
         self.settle(job)

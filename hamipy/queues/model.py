@@ -6,6 +6,7 @@ needs a default, and a field that is renamed must keep its stored name with `msg
 
 from __future__ import annotations
 
+import time
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -137,6 +138,10 @@ class Spec(Struct, frozen=True):
     folder: str = ""
     """Where it was applied from, in ASCII. Release 0.1.0 did not record it."""
 
+    @property
+    def replicas(self) -> int:
+        return sum(task.replicas for task in self.tasks)
+
     def may_start(self, task: int, ready: Sequence[int] | Counter[int]) -> bool:
         """Whether the tasks that it depends on are up, with so many pods of each `ready`."""
         up = [ready[n] >= self.tasks[n].min_available for n in self.tasks[task].after]
@@ -167,6 +172,10 @@ class Pod(Struct, frozen=True):
     restarts: int = 0
     started: float = 0.0
     finished: float = 0.0
+
+    def is_up(self, now: float) -> bool:
+        """Stands for readiness: it has run for a second, or has succeeded."""
+        return self.state == "Succeeded" or (self.state == "Running" and self.started < now - 1)
 
     def anew(self) -> Pod:
         return Pod(self.task, self.replica)
@@ -241,8 +250,13 @@ class Job:
     @property
     def is_available(self) -> bool:
         """Of a Deployment: all its replicas run."""
-        replicas = self.pods[: self.spec.tasks[0].replicas]
-        return self.kind == "Deployment" and all(pod.state == "Running" for pod in replicas)
+        replicas = self.pods[: self.spec.replicas]
+        return self.kind == "Deployment" and all(pod.is_up(time.time()) for pod in replicas)
+
+    @property
+    def why(self) -> str:
+        is_looping = any(pod.state == "Bound" and pod.restarts > 1 for pod in self.pods)
+        return self.wait.cause or self.status.message or "a pod keeps ending" * is_looping
 
     @property
     def group_name(self) -> str:
@@ -256,10 +270,10 @@ class Job:
         return self.spec.tasks[self.pods[position].task]
 
     def is_due(self, position: int, now: float) -> bool:
-        """A pod follows those that it depends on by a second, and a Deployment's backs off."""
+        """A pod waits for those that it depends on, and a Deployment's backs off."""
         pod = self.pods[position]
         if self.task(position).after:
-            up = Counter(other.task for other in self.pods if 0 < other.started < now - 1)
+            up = Counter(other.task for other in self.pods if other.is_up(now))
             return self.spec.may_start(pod.task, up)
         back_off = min(2 ** min(pod.restarts - 2, 9), MAX_BACK_OFF)
         return self.kind != "Deployment" or pod.restarts < 2 or pod.started + back_off <= now

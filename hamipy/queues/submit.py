@@ -54,6 +54,8 @@ def apply(
     for workload in new:
         launches.append(Launch(workload, bool(attachment)))
         room = launches[-1].check(room)
+    for _, workload in applied.scaled:
+        room = Launch(workload).check(room)
     with_files = [launch for launch in launches if launch.files and not attachment]
     for launch in with_files if with_files and not mounts.are_possible() else ():
         launch.files.clear()
@@ -152,7 +154,7 @@ def _commit(
         for definition in bundle.definitions:
             store.define(definition)
         for job, workload in applied.scaled:
-            task = replace(job.spec.tasks[0], replicas=workload.spec.tasks[0].replicas)
+            task = replace(job.spec.tasks[0], replicas=workload.spec.replicas)
             changing.life.scale(job := changing.include(job), replace(job.spec, tasks=(task,)))
             store.rewrite(job, workload.manifest)
         for workload in new:

@@ -137,16 +137,16 @@ class Supervisor:
 
     def _sleep(self, store: Store, job: Job) -> None:
         """Until a keeper ends, the job's record changes, or the job is to be aborted."""
-        is_backing_off = bool(job.positions("Bound"))
         while not (self.exits or self.abort):
             on_duty = self.watch.on_duty(bool(job.positions("Pending")))
-            pause = watch.LOOK_SECONDS if on_duty else keeper.RETRY_SECONDS * is_backing_off
-            if self._listen(pause or None) or is_backing_off:
+            if self._listen(watch.LOOK_SECONDS if on_duty or job.positions("Bound") else None):
                 return
             if processes.until(self.deadline) == 0:
                 self.deadline, self.abort = None, ("Timeout", job.wait.cause)
             elif on_duty and not self.exits:
                 self.watch.look(store)
+            if job.positions("Bound"):
+                return
 
     def _listen(self, seconds: float | None) -> bool:
         """Do all that needs no store. True if the job's record may have changed."""

@@ -13,10 +13,10 @@ from typing import NamedTuple
 
 from hamipy import paths
 from hamipy.errors import HamipyError
-from hamipy.nvml import find_card
+from hamipy.nvml import find_card, list_cards
 from hamipy.queues import leftovers, machine
 from hamipy.queues.files import Home, Unavailable, is_disk_fault
-from hamipy.queues.launch import ADDRESS_VARIABLE, Launch
+from hamipy.queues.launch import ADDRESS_VARIABLE, PORT_VARIABLE, Launch
 from hamipy.queues.manifests import Container
 from hamipy.queues.model import Gpu, Job, QueueError, new_pods, pod_name
 from hamipy.queues.resources import MIB, SHARED_MEMORY, WHOLE_CARDS
@@ -26,7 +26,7 @@ from hamipy.slice.launch import Slice, without_cards
 from hamipy.views.report import render_report
 
 _UUID = re.compile(r"(GPU|MIG)-[-0-9a-f]{36}")
-_NOT_FOR_CONTAINERS = {"HOSTNAME", leftovers.JOB_VARIABLE, ADDRESS_VARIABLE}
+_NOT_FOR_CONTAINERS = {"HOSTNAME", leftovers.JOB_VARIABLE, ADDRESS_VARIABLE, PORT_VARIABLE}
 JOINING = re.compile(r"CUDA_.*|HAMIPY_.*|LD_PRELOAD|LD_LIBRARY_PATH|GPU_CORE_UTILIZATION_POLICY")
 
 
@@ -132,10 +132,14 @@ class Worker:
         demand = self.task.demand
         shares = [demand.gpu or gpu, *demand.more]
         sound = [g for g in self.grants if g.memory > 0 and _UUID.fullmatch(g.uuid)]
-        if not len(sound) == len(self.grants) == sum(share.cards for share in shares):
+        if not len(sound) == len(self.grants) == sum(one.cards for one in shares):
             raise QueueError("the store's grant for it is damaged")
+        share = shares[container.share]
         grants = self.grants[sum(s.cards for s in shares[: container.share]) :][: gpu.cards]
-        sizes = [gpu.memory or g.memory * gpu.part // shares[container.share].part for g in grants]
+        sizes = [gpu.memory or grant.memory for grant in grants]
+        if gpu.percent and (share.memory or share.part > gpu.part):
+            totals = [(find_card(g.uuid, list_cards(base)).total or 0) // MIB for g in grants]
+            sizes = list(map(min, sizes, (total * gpu.percent // 100 or 1 for total in totals)))
         cache = self._slices[0].cache if demand.devices and self._slices else None
         limited, pod = gpu.resource != WHOLE_CARDS, f"{self.launch.workload.namespace}/{self.name}"
         made = Slice(

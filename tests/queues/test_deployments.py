@@ -55,3 +55,9 @@ def test_each_container_is_started_again(site):
     site.apply(deployment("a", 1, containers=containers), deployment("b", 1, command="echo main"))
     site.logged("a-0", "second\nsecond\n")
     site.logged("b-0", "main\nmain\n")
+
+
+def test_one_that_keeps_ending_says_so(site):
+    site.apply(deployment("alone", 1, command="false"))
+    wait_for(lambda: "a pod keeps ending" in site("get", "deployment", "alone"))
+    assert site.get("deployment/alone")["status"]["conditions"][0]["status"] == "False"

@@ -56,11 +56,10 @@ def test_the_tensorflow_plugin():
     }
 
 
-@pytest.mark.parametrize(("replicas", "is_shared"), [(1, True), (2, False)])
-def test_pods_keep_the_machine_s_ports_unless_they_would_collide(replicas, is_shared):
-    one = task("w", replicas=replicas)
-    one["template"]["spec"]["containers"][0]["ports"] = [{"containerPort": 8000}]
-    assert (variables({"svc": []}, one)["VC_W_HOSTS"] == "127.0.0.1") == is_shared
+@pytest.mark.parametrize(("command", "is_shared"), [("true", True), ("ls /etc/volcano", False)])
+def test_a_job_that_the_release_could_run_keeps_the_machine_s_ports(command, is_shared):
+    found = variables({"svc": []}, task("w", command=command))
+    assert (found["VC_W_HOSTS"] == "127.0.0.1") == is_shared
 
 
 def test_two_jobs_read_their_own_host_files_and_use_one_port(site):
@@ -82,20 +81,18 @@ def test_without_a_namespace_there_is_a_notice(site, monkeypatch):
 
 @pytest.mark.parametrize("timeout", [None, 5], ids=["blocking", "not blocking"])
 def test_localhost_is_the_pod_and_then_the_machine(timeout):
+    # Ports that the kernel picks are high, so only the one that a plugin names is moved.
     program = f"""
-import socket, sys
-own = socket.create_server(("", 2223))
+import os, socket
+port = int(os.environ["HAMIPY_POD_PORT"])
+print(socket.create_connection(("127.0.0.1", port), {timeout}).getpeername()[0])
+own = socket.create_server(("", port))
 print(own.getsockname()[0], socket.create_server(("", 0)).getsockname()[0])
-for port in (2223, 2224):
-    print(socket.create_connection(("127.0.0.1", port), {timeout}).getpeername()[0])
+print(socket.create_connection(("127.0.0.1", port), {timeout}).getpeername()[0])
 """
     address = "127.9.9.9"
     environment = {"LD_PRELOAD": str(paths.ports_library()), "HAMIPY_POD_ADDRESS": address}
-    with socket.create_server(("127.0.0.1", 0)) as taken:
-        free = taken.getsockname()[1] % 10000 + 10000
-    with socket.create_server(("127.0.0.1", free + 1)):
-        program = program.replace("2223", str(free)).replace("2224", str(free + 1))
-        said = subprocess.check_output(
-            [sys.executable, "-S", "-c", program], env=environment, text=True
-        )
-    assert said.split() == [address, "0.0.0.0", address, "127.0.0.1"]
+    with socket.create_server(("127.0.0.1", 0)) as machine:
+        environment["HAMIPY_POD_PORT"] = str(machine.getsockname()[1])
+        said = subprocess.check_output([sys.executable, "-S", "-c", program], env=environment)
+    assert said.decode().split() == ["127.0.0.1", address, "0.0.0.0", address]

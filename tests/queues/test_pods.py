@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.queues.build import GPU, MEMORY, World, container, job, pod, queue, task, vgpu
+from tests.queues.build import GPU, MEMORY, NUMBER, World, container, job, pod, queue, task, vgpu
 
 SHOW = "$CUDA_DEVICE_MEMORY_LIMIT_0 ${CUDA_DEVICE_SM_LIMIT:-0} $CUDA_DEVICE_MEMORY_SHARED_CACHE"
 
@@ -16,6 +16,7 @@ def asking(*mibs, **fields):
     [
         ([], asking(3000, 4000), [(0, 3000), (0, 4000)]),
         ([], asking(6000, 6000), [(0, 6000), (1, 6000)]),
+        (asking(6000), asking(3000, 3000), [(0, 6000)]),
         (asking(8000, 100), asking(4000), [(0, 8000)]),
         ([container("whole", {GPU: 2})], asking(4000), [(0, 8192), (1, 8192)]),
         (asking(1000, restartPolicy="Always"), asking(4000), [(0, 4000), (0, 1000)]),
@@ -88,3 +89,31 @@ def test_order_and_deadline(site):
     said = site.apply(job("j", tasks=tasks), late, wait=True, code=1)
     assert ("job/j Completed" in said, "pod/late Failed" in said) == (True, True)
     assert "DeadlineExceeded" in site("describe", "pod", "late")
+
+
+def test_a_dependant_that_has_its_room_gives_it_back_when_the_other_fails(site):
+    tasks = [task("a", command=">ran") | {"dependsOn": {"name": ["b"]}}, task("b", command="false")]
+    assert "0 of 2 pods succeeded" in site.apply(job("j", tasks=tasks), wait=True, code=1)
+    assert not (site.folder / "ran").exists()
+
+
+def test_a_percentage_beside_a_larger_init_container(site):
+    tenth = {NUMBER: 1, f"{MEMORY}-percentage": 10}
+    init = [container("i", vgpu(4000), "true")]
+    site.apply(pod("p", tenth, "echo $CUDA_DEVICE_MEMORY_LIMIT_0", initContainers=init), wait=True)
+    assert site("logs", "p") == "819m\n"
+
+
+def test_a_sidecar_outlasts_the_others_when_the_pod_is_stopped(site):
+    script = "trap 'sleep {}; echo {} >> order; exit' TERM; sh -c 'echo up; exec sleep 600' & wait"
+    side = container("side", command=script.format(0, "side"), restartPolicy="Always")
+    site.apply(pod("p", command=script.format(0.2, "main"), initContainers=[side]))
+    site.logged("p", "up\nup\n")
+    site("delete", "pod", "p")
+    assert (site.folder / "order").read_text() == "main\nside\n"
+
+
+def test_a_command_that_cannot_start_beside_one_that_fills_the_pipe(site):
+    containers = [container("a", command=["yes"]), container("b", command=["no-such-program"])]
+    site.apply(pod("p", containers=containers), wait=True, code=1)
+    assert "cannot run no-such-program" in site("logs", "p")

@@ -77,7 +77,7 @@ def read_bundle(
     for (kind, own, document), fields in zip(found, honoured, strict=True):
         if kind not in definitions.KINDS:
             workloads.append(read_workload(document, kind, own, catalog))
-            if (pods := pods + sum(task.replicas for task in workloads[-1].spec.tasks)) > MAX_PODS:
+            if (pods := pods + workloads[-1].spec.replicas) > MAX_PODS:
                 document.fail(f"more than {MAX_PODS} pods are given at once")
         for field in fields:
             if field.path not in document.seen:

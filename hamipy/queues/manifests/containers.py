@@ -17,6 +17,8 @@ from hamipy.queues.model import Gpu
 from hamipy.queues.resources import GPU_NAMES
 from hamipy.slice.container import options_position
 
+# A manifest's own values for these would pass for an enclosing slice, or undo this one.
+_RESERVED = re.compile(r"CUDA_DEVICE_(MEMORY|SM)_.*|HAMIPY_(DEPTH|DEVICES|OUTER.*|JOB_UID)")
 _FIELD_PATH = re.compile(
     r"metadata\.(name|namespace|uid|(labels|annotations)\['[^']+'\])"
     r"|spec\.(nodeName|serviceAccountName)|status\.(pod|host)IPs?"
@@ -64,7 +66,8 @@ def read_container(field: Field, claims: dict[str, Gpu], implied: dict[str, int]
         if claim["name"].text() not in claims or gpu:
             claim["name"].fail("must be the pod's spec.resourceClaims, and its only GPU request")
         gpu = claims[claim["name"].text()]
-    own = [v for entry in field["env"].items() for v in _read_variable(entry, field)]
+    own = [_read_variable(entry, field) for entry in field["env"].items()]
+    own = [variable for variable in own if not _RESERVED.fullmatch(variable.name)]
     for rank in (resources[key]["nvidia.com/priority"] for key in ("requests", "limits")):
         own += [Variable("CUDA_TASK_PRIORITY", str(rank.integer(0)))] * rank.given
     command = tuple(word.text() for word in field["command"].items() + field["args"].items())
@@ -72,11 +75,16 @@ def read_container(field: Field, claims: dict[str, Gpu], implied: dict[str, int]
         options_position(command if gpu else ())
     except HamipyError as error:
         field["command"].fail(str(error))
-    name, directory = field["name"].name("main"), field["workingDir"].text("")
+    name, directory = field["name"].name("main"), for_system(field["workingDir"].text(""))
     return Container(name, command, tuple(own), directory, gpu, Counter(charge), Counter(requests))
 
 
-def _read_variable(field: Field, container: Field) -> list[Variable]:
+def for_system(text: str) -> str:
+    """So that a process gets a manifest's text as UTF-8, whatever the locale."""
+    return os.fsdecode(text.encode(errors="surrogateescape"))
+
+
+def _read_variable(field: Field, container: Field) -> Variable:
     name, value, source = field["name"].text(), field["value"].text(""), field["valueFrom"]
     if not name or "=" in name:
         field["name"].fail(f"{name[:60]!r} is not the name of a variable")
@@ -86,8 +94,8 @@ def _read_variable(field: Field, container: Field) -> list[Variable]:
         source["fieldRef"]["apiVersion"].choice(["v1"], "v1")
         if not _FIELD_PATH.fullmatch(path):
             source["fieldRef"]["fieldPath"].fail(f"{path[:60]!r} is not one that Kubernetes gives")
-    is_kept = table.judge("Variables", name, field.named(name), "variable")
-    return [Variable(name, value, path)] if is_kept else []
+    table.judge("Variables", name, field.named(name), "variable")
+    return Variable(name, value, path)
 
 
 def _read_amount(reference: Field, container: Field) -> str:

@@ -69,7 +69,7 @@ def read_pod(pod: Field, owner: Field, namespace: str, catalog: Catalog) -> PodS
         may_reclaim=may_preempt(spec) and level.may_preempt,
         yields=preemptable.flag(False),
         cooldown=mark("volcano.sh/cooldown-time", owner, pod).seconds(),
-        priority=metadata["annotations"]["volcano.sh/task-priority"].integer(level.value, -(2**31)),
+        priority=level.value,
     )
     template = Template(tuple(init), tuple(regular), grace, lifetime, fields)
     return PodSpec(template, task, _most(init, regular, lambda one: one.requests))
@@ -125,16 +125,25 @@ def _read_containers(pod: Field, claims: dict[str, Gpu]) -> tuple[list[Container
 
 
 def _share_out(init: list[Container], regular: list[Container]) -> list[Gpu]:
-    """The pod's requests for cards. Init containers take turns with the first regular one's."""
+    """The pod's requests for cards. The first serves the init containers, and then the first
+    regular container and any others that fit within it."""
     turns = [one.gpu for one in init if one.gpu and not one.is_sidecar]
-    turns[:0] = [one.gpu for one in regular if one.gpu][:1]
-    shares = turns[:1]
+    asking = [(regular, n, one.gpu) for n, one in enumerate(regular) if one.gpu]
+    turns[:0] = [gpu for *_, gpu in asking[:1]]
+    shares, spare = turns[:1], 0
     if len(turns) > 1:
         most = {key: max(getattr(g, key) for g in turns) for key in ("cards", "memory", "cores")}
         shares = [replace(turns[0], percent=max(gpu.part for gpu in turns), **most)]
-    others = [(regular, n) for n, one in enumerate(regular) if one.gpu][1:]
-    for group, n in others + [(init, n) for n, one in enumerate(init) if one.is_sidecar]:
-        if gpu := group[n].gpu:
+        spare = most["memory"] - turns[0].memory if asking and turns[0].memory else 0
+    sidecars = [(init, n, one.gpu) for n, one in enumerate(init) if one.gpu and one.is_sidecar]
+    for group, n, gpu in asking[1:] + sidecars:
+        fits = group is regular and 0 < gpu.memory <= spare and gpu.cards == 1
+        if fits and shares[0].cores + gpu.cores < 100:
+            shares[0], spare = (
+                replace(shares[0], cores=shares[0].cores + gpu.cores),
+                spare - gpu.memory,
+            )
+        else:
             group[n] = group[n]._replace(share=len(shares))
             shares.append(gpu)
     return shares

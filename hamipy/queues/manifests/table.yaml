@@ -96,7 +96,7 @@ ResourceRef: {honoured: [containerName resource divisor]}
 Variables:
   harmless:
     - CUDA_DEVICE_MEMORY_* CUDA_DEVICE_SM_* CUDA_VISIBLE_DEVICES CUDA_DISABLE_CONTROL CUDA_OVERSUBSCRIBE
-      HAMIPY_DEPTH HAMIPY_DEVICES HAMIPY_OUTER* HAMIPY_JOB_UID HAMIPY_POD_ADDRESS VOLCANO_GPU_*
+      HAMIPY_DEPTH HAMIPY_DEVICES HAMIPY_OUTER* HAMIPY_JOB_UID VOLCANO_GPU_*
       | the container's `resources` set its cards and limits
   honoured: ["*"]
 Requirements: {honoured: ["limits:Resources requests:Resources claims:ContainerClaim"]}
@@ -124,6 +124,7 @@ Marks:
       volcano.sh/cooldown-time say what may be evicted
     - scheduling.k8s.io/group-name scheduling.volcano.sh/group-name scheduling.volcano.sh/group-min-resources
       pod-group-name kai.scheduler/batch-min-member | a gang is the tasks of one Job
+    - volcano.sh/task-priority kai.scheduler/task-priority | the template's priorityClassName sets it
     - volcano.sh/sla-waiting-time sla-waiting-time | room is kept for a job that ten others have overtaken
     - volcano.sh/task-topology* volcano.sh/network-* volcano.sh/numa-topology-policy volcano.sh/qos-level
       volcano.sh/nodegroup-* volcano.sh/resource-* volcano.sh/job-type volcano.sh/*quota-burst*
@@ -132,7 +133,7 @@ Marks:
       kai-resource-isolator.io/inject kai.scheduler/*topology* kai.scheduler/node-pool
     - "*volcano.sh/* *hami.io/* nvidia.com/* kai.scheduler/* run.ai/* runai/* | hamipy does not act on it"
   honoured:
-    - volcano.sh/preemptable volcano.sh/cooldown-time volcano.sh/task-priority volcano.sh/vgpu-mode
+    - volcano.sh/preemptable volcano.sh/cooldown-time volcano.sh/vgpu-mode
       scheduling.volcano.sh/queue-name scheduling.volcano.sh/group-min-member hami.io/gpu-scheduler-policy
       volcano.sh/vgpu-podgroup-policy volcano.sh/vgpu-use-gpuuuid volcano.sh/vgpu-nouse-gpuuuid
       nvidia.com/use-gputype nvidia.com/nouse-gputype nvidia.com/use-gpuuuid nvidia.com/nouse-gpuuuid

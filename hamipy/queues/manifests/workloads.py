@@ -79,6 +79,10 @@ def _read_job(document: Field, namespace: str, catalog: Catalog) -> tuple[Spec, 
         if count > 1:
             field["name"].fail(f"two tasks are named {name}")
         task = _read_task(field, pod.task, names)
+        if any(not one.is_sidecar for n in task.after for one in pods[n].template.init):
+            field["dependsOn"].fail(
+                "cannot wait for init containers; put their steps in the command"
+            )
         may_reclaim = task.may_reclaim and level.may_preempt
         preemptable = task.preemptable and not level.is_critical
         tasks.append(replace(task, name=name, may_reclaim=may_reclaim, preemptable=preemptable))

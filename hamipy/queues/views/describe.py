@@ -75,7 +75,7 @@ def _job_facts(job: Job, snapshot: Snapshot) -> Facts:
         "Reason": ": ".join(filter(None, (job.status.reason, job.status.message))),
         "Owner": _user(job.owner),
         "Queue": job.spec.queue,
-        "Min available": f"{job.spec.min_available} of {len(job.pods)}",
+        "Min available": f"{job.spec.min_available} of {job.spec.replicas}",
         "Retries": f"{job.status.retries} of {job.spec.max_retry}",
         "Waiting": job.wait.cause,
         "Note": hopeless and f"it would not start even with nothing else running: {hopeless}",

@@ -44,7 +44,7 @@ class Item(NamedTuple):
 
     @property
     def why(self) -> str:
-        return self.job.wait.cause or self.job.status.message if self.job else ""
+        return self.job.why if self.job else ""
 
     @property
     def phase(self) -> str:
@@ -164,7 +164,7 @@ class Snapshot:
             **Counter(_COUNTED.get(pod.state, pod.state.lower()) for pod in pods),
         }
         if job.kind == "Deployment":
-            replicas, ready = job.spec.tasks[0].replicas, len(job.positions("Running"))
+            replicas, ready = job.spec.replicas, len(job.positions("Running"))
             spec = manifest["spec"] | {"replicas": replicas}
             available = {"type": "Available", "status": str(job.is_available)}
             shown = {"state": shown["state"], "replicas": replicas, "conditions": [available]}
@@ -257,7 +257,10 @@ def _group_phase(job: Job) -> str:
         return "Completed"
     if job.wait.message and job.positions("Running"):
         return "Unknown"
-    if len(job.positions(*HOLDING, "Succeeded", "Failed")) >= job.spec.min_available:
+    if (
+        len(job.positions(*HOLDING, "Succeeded", "Failed")) >= job.spec.min_available
+        or job.is_available
+    ):
         return "Running"
     return "Inqueue" if job.wait.enqueued else "Pending"
 
