@@ -76,4 +76,6 @@ def test_it_installs_and_works_outside_the_checkout(lab, repository, form):
     private = ["env", f"HAMIPY_HOME={home}", hamipy]
     smi = run(*private, "run", "--sim", "--memory", "2000m", "--", hamipy, "smi", cwd=home)
     assert "/ 2000MiB" in smi
+    manifest = ROOT / "examples/queues/7-deployment.yaml"
+    assert "deployment/server" in run(*private, "apply", "--dry-run", "-f", manifest, cwd=home)
     assert json.loads(run(*private, "probe", "--sim", "--memory", "2000m", "--json", cwd=home))

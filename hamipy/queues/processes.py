@@ -19,6 +19,7 @@ from hamipy.queues.model import QueueError
 
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 _libc = ctypes.CDLL(None, use_errno=True)
+_HAS_LISTS = os.path.exists("/proc/thread-self/children")  # an option of the kernel
 STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 
 
@@ -118,14 +119,22 @@ def send(processes: Iterable[psutil.Process], number: int) -> None:
             process.send_signal(number)
 
 
-def descendants(pid: int | str = "self", spared: Collection[int] = ()) -> list[psutil.Process]:
-    """psutil's own list would read every process of the machine."""
+def _children(pid: int) -> list[int]:
+    if not _HAS_LISTS:  # psutil reads every process of the machine.
+        return [child.pid for child in psutil.Process(pid).children()]
+    found: list[int] = []
+    for thread in Path(f"/proc/{pid}/task").iterdir():
+        with contextlib.suppress(OSError):  # The thread has ended.
+            found += map(int, (thread / "children").read_text().split())
+    return found
+
+
+def descendants(pid: int = 0, spared: Collection[int] = ()) -> list[psutil.Process]:
     found = []
-    with contextlib.suppress(OSError):
-        for thread in os.listdir(f"/proc/{pid}/task"):
-            for child in map(int, Path(f"/proc/{pid}/task/{thread}/children").read_text().split()):
-                with contextlib.suppress(psutil.Error):
-                    found += [] if child in spared else [psutil.Process(child), *descendants(child)]
+    with contextlib.suppress(OSError, psutil.Error):
+        for child in set(_children(pid or os.getpid())).difference(spared):
+            with contextlib.suppress(psutil.Error):
+                found += [psutil.Process(child), *descendants(child)]
     return found
 
 

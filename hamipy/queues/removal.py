@@ -54,7 +54,7 @@ def delete(store: Store, items: Sequence[Item], *, wait: bool = True) -> None:
                 staying = (job for job in changing.jobs.values() if not job.status.deleted)
                 _require_unused(staying, definition)
     except Unavailable:
-        if len(doomed) < len(items) or any(job.finished for job in doomed):
+        if store.is_schema1 or sum(store.home.is_supervised(j.uid) for j in doomed) < len(items):
             raise
     # A supervisor that is told so stops its pods, and removes the record once it can.
     left = [job.uid for job in doomed]

@@ -11,6 +11,7 @@ import sys
 import psutil
 import pytest
 
+from hamipy.queues import processes
 from hamipy.queues.model import QueueError
 from hamipy.queues.store import Store
 from tests.queues.build import job, vgpu
@@ -42,13 +43,13 @@ def family(site):
     return worker.parent().parent(), worker.parent(), worker
 
 
-def kill_together(processes):
+def kill_together(doomed):
     for number in (signal.SIGSTOP, signal.SIGKILL):
-        for process in processes:
+        for process in doomed:
             with contextlib.suppress(ProcessLookupError):
                 os.kill(process.pid, number)
     # A dying process drops out of `site.processes()` before the kernel has closed its files.
-    for process in processes:
+    for process in doomed:
         wait_until_dead(process)
 
 
@@ -81,6 +82,17 @@ def test_a_kill_leaves_no_worker_and_the_share_goes_to_the_next(site, killed):
 def test_a_worker_s_children_end_with_it(site):
     site.apply(job("j", command="setsid sleep 601 &"), wait=True)
     wait_for(site.processes, [])
+
+
+@pytest.mark.parametrize("has_lists", [True, False])
+def test_descendants_are_found_with_and_without_the_kernel_s_lists(monkeypatch, has_lists):
+    monkeypatch.setattr(processes, "_HAS_LISTS", has_lists and processes._HAS_LISTS)
+    command = ["sh", "-c", "sh -c 'sleep 600 & echo $$ $!; wait'; true"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as shell:
+        expected = list(map(int, shell.stdout.readline().split()))
+        found = processes.descendants(shell.pid)
+        os.kill(expected[1], signal.SIGKILL)
+    assert [process.pid for process in found] == expected
 
 
 def test_after_a_reboot_the_records_remain_and_the_shares_do_not(site):
