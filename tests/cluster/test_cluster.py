@@ -122,7 +122,9 @@ def test_names_of_pods_and_claims_and_an_outage(cluster, lab, tmp_path):
         cluster.start_api_server()
         HamiFile(root / f"containers/{cluster.add_pod('late')}_main/x.cache")
         wait_for(lambda: named(daemon), expected | {"default/late/main"}, seconds=60)
-        assert daemon.output().count("Kubernetes API failed") == 1
+        # A server that is starting answers 403 until it has read its roles, which is other news.
+        complaints = re.findall("Kubernetes API failed: (?!403).*", daemon.output())
+        assert len(complaints) == 1, complaints
 
 
 def dashboard_queries():

@@ -24,7 +24,7 @@ CSRC = ROOT / "csrc"
 SOURCES = {
     str(path.relative_to(CSRC)): path.read_text()
     for path in CSRC.rglob("*.[chS]")
-    if not path.is_relative_to(CSRC / "sim")
+    if path.relative_to(CSRC).parts[0] not in ("sim", "ports")  # libraries of their own
 }
 
 
