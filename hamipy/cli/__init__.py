@@ -111,12 +111,18 @@ def _replace_closed_streams() -> None:
             _point_at_null(descriptor)
             mode = "w" if descriptor else "r"
             setattr(sys, name, os.fdopen(descriptor, mode, errors="replace", closefd=False))
-    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
+
+
+def _escape_what_the_terminal_lacks() -> None:
+    # In the C locales, Python already writes any text and passes a path's odd bytes through.
+    is_safe = sys.stdout.errors != "strict" and sys.stdout.encoding in ("utf-8", "ascii")
+    if isinstance(sys.stdout, io.TextIOWrapper) and not is_safe:
         sys.stdout.reconfigure(errors="backslashreplace")
 
 
 def main() -> None:
     _replace_closed_streams()
+    _escape_what_the_terminal_lacks()
     try:
         status = cli(sys.argv[1:] or ["--help"], prog_name="hamipy", standalone_mode=False)
         sys.exit(status if isinstance(status, int) else 0)

@@ -192,9 +192,10 @@ def test_what_root_makes_in_a_user_s_home_is_the_user_s(site):
     assert [path.name for path in made if path.lstat().st_uid != 54321] == ["settings"]
 
 
-def test_a_terminal_that_lacks_a_character_gets_an_escape(site, monkeypatch):
+@pytest.mark.parametrize("encoding", ["latin-1", "cp1252:surrogateescape"])
+def test_a_terminal_that_lacks_a_character_gets_an_escape(site, monkeypatch, encoding):
     word = "\u5b9f\u9a13"
-    monkeypatch.setenv("PYTHONIOENCODING", "latin-1")
+    monkeypatch.setenv("PYTHONIOENCODING", encoding)
     site.apply(
         job("j", command=f"echo {word}") | {"metadata": {"name": "j", "labels": {"a": word}}}
     )
