@@ -273,6 +273,7 @@ class Store:
     def record(self, events: Sequence[Event]) -> None:
         for event in events:
             self._run("INSERT INTO events VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)", *event)
+        if events:
             self._run("DELETE FROM events WHERE number <= last_insert_rowid() - ?", KEPT_EVENTS)
 
 

@@ -81,7 +81,7 @@ class Supervisor:
     def _step(self, store: Store) -> Job | None:
         if self.exits or self.abort:
             self._report(store)
-            if not store.job(self.uid):
+            if not store.job(self.uid):  # Spares a deleted job another wait for the write lock.
                 return None
         with store.writing():
             if not (job := store.job(self.uid)):

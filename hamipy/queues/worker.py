@@ -138,7 +138,8 @@ class Worker:
         grants = self.grants[sum(s.cards for s in shares[: container.share]) :][: gpu.cards]
         sizes = [gpu.memory or grant.memory for grant in grants]
         if gpu.percent and (share.memory or share.part > gpu.part):
-            totals = [(find_card(g.uuid, list_cards(base)).total or 0) // MIB for g in grants]
+            cards = list_cards(base)
+            totals = [(find_card(grant.uuid, cards).total or 0) // MIB for grant in grants]
             sizes = list(map(min, sizes, (total * gpu.percent // 100 or 1 for total in totals)))
         cache = self._slices[0].cache if demand.devices and self._slices else None
         limited, pod = gpu.resource != WHOLE_CARDS, f"{self.launch.workload.namespace}/{self.name}"

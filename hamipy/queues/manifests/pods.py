@@ -139,10 +139,8 @@ def _share_out(init: list[Container], regular: list[Container]) -> list[Gpu]:
     for group, n, gpu in asking[1:] + sidecars:
         fits = group is regular and 0 < gpu.memory <= spare and gpu.cards == 1
         if fits and shares[0].cores + gpu.cores < 100:
-            shares[0], spare = (
-                replace(shares[0], cores=shares[0].cores + gpu.cores),
-                spare - gpu.memory,
-            )
+            shares[0] = replace(shares[0], cores=shares[0].cores + gpu.cores)
+            spare -= gpu.memory
         else:
             group[n] = group[n]._replace(share=len(shares))
             shares.append(gpu)

@@ -49,8 +49,7 @@ def read_workload(document: Field, kind: str, namespace: str, catalog: Catalog) 
         queue = mark("scheduling.volcano.sh/queue-name", source, document, keys=["annotations"])
         pods = [read_pod(source, document, namespace, catalog)]
         task = pods[0].task
-        priority = catalog.priority(source["spec"]["priorityClassName"]).value
-        spec = Spec(queue.name("default"), (task,), 1, task.demand.charge, priority)
+        spec = Spec(queue.name("default"), (task,), 1, task.demand.charge, task.priority)
         spec = spec if kind == "Pod" else _as_deployment(spec, document)
     _note_loose_caps(spec, catalog.find("Queue", "", spec.queue, queue), queue)
     templates = tuple(pod.template for pod in pods)

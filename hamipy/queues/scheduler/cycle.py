@@ -251,8 +251,8 @@ class Cycle:
             if gang.is_ready or not all(task.may_reclaim for task in gang.job.spec.tasks):
                 continue
             victims = None
-            is_owed = refusal and self.quotas.deserved[gang.queue]
-            if refusal and is_owed and (self.diverged or reclaimer.may_help(gang.queue, refusal)):
+            deserves = self.quotas.deserved[gang.queue]
+            if refusal and deserves and (self.diverged or reclaimer.may_help(gang.queue, refusal)):
                 victims = reclaimer.victims_for(gang, self._kept(gang))
             if victims is None and reclaimer.yielding:
                 victims = reclaimer.lesser_than(gang, self._kept(gang))
