@@ -219,6 +219,21 @@ def test_unannounced_memory_is_charged_with_no_further_call(lab):
         assert pod.read().cards[0].by_kind.unannounced == pod.held() - CONTEXT >= 300 * MIB, name
 
 
+@pytest.mark.parametrize("kind", ["Module", "Library"])
+def test_code_that_only_a_survey_charged_is_refunded_when_it_is_unloaded(lab, kind):
+    pod = lab.pod("1g")
+    worker = pod.worker(lazy_load_mib=300)
+    if kind == "Module":
+        code = worker.cuModuleLoadData(U64, PTX)
+        launch(worker, worker.cuModuleGetFunction(U64, code, "work"))
+    else:
+        code = worker.cuLibraryLoadData(U64, PTX, None, None, 0, None, None, 0)
+        launch(worker, worker.cuLibraryGetKernel(U64, code, "work"))
+    assert_room(worker, GIB - CONTEXT - 300 * MIB)
+    getattr(worker, f"cu{kind}Unload")(code)
+    assert pod.charged() == pod.held() == CONTEXT
+
+
 def test_graphics_memory_over_the_limit_stops_further_growth_until_it_goes(lab):
     pod = lab.pod("1g")
     worker = pod.worker()

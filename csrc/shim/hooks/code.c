@@ -22,8 +22,11 @@ CODE(cuModuleLoadDataEx,
      (code, image, count, options, values), measure_fits, cuModuleUnload)
 LIBRARY(cuLibraryLoadData, const void *)
 LIBRARY(cuLibraryLoadFromFile, const char *)
-RELEASE(cuModuleUnload, (CUmodule code), (code), handle_key(code), false)
-RELEASE(cuLibraryUnload, (CUlibrary code), (code), handle_key(code), false)
+#define UNLOAD(symbol, type) \
+    HOOK(symbol, (type code), (code), uint64_t free_before = card_free(); \
+         RELEASING(symbol, (code), handle_key(code), false); if (!ours) code_unloaded(free_before))
+UNLOAD(cuModuleUnload, CUmodule)
+UNLOAD(cuLibraryUnload, CUlibrary)
 
 /* These load code lazily, which the fallback cannot undo. */
 #define LAZY(...) TAKE(__VA_ARGS__, HS_UNANNOUNCED, 0, CUDA_SUCCESS, true, )

@@ -62,7 +62,11 @@ static inline void hold(struct launch *launch, CUstream stream, bool blocks)
 #define DESTROY(symbol, handle) ((void)CUDA(symbol, *(handle)), *(handle) = 0)
 
 /* The call that frees a pointer, or destroys a handle whose cost was measured. */
-#define RELEASE(symbol, parameters, arguments, key, in_stream)                                     \
-    AROUND(symbol, parameters, arguments, struct pointer known;                                    \
-           bool ours = LOAD(pointers_in_use) && pointer_take(key, &known),                         \
-           if (ours && UNLIKELY(pointer_freed(&known, result, in_stream))) survey_frees(false))
+#define RELEASING(symbol, arguments, key, in_stream)                                               \
+    struct pointer known;                                                                          \
+    bool ours = LOAD(pointers_in_use) && pointer_take(key, &known);                                \
+    result = CALL(symbol, arguments);                                                              \
+    if (ours && UNLIKELY(pointer_freed(&known, result, in_stream)))                                \
+    survey_frees(false)
+#define RELEASE(symbol, parameters, arguments, ...)                                                \
+    HOOK(symbol, parameters, arguments, RELEASING(symbol, arguments, __VA_ARGS__))

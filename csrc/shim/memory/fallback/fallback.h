@@ -15,6 +15,8 @@ void survey_frees(bool waited);
 
 /* ---- measured.c: calls whose cost is known only afterwards */
 
+/* Of the current context's card. 0 if the driver will not say, and off the fallback. */
+uint64_t card_free(void);
 CUresult measure_begin(struct request *request, struct context *context, uint64_t least);
 /* The charge belongs to `handle` or, if that is NULL, to the context. */
 bool measure_fits(struct request *request, void *handle);
@@ -22,6 +24,7 @@ CUresult array_begin(struct request *request, struct context *context, unsigned 
                      CUDA_ARRAY3D_DESCRIPTOR shape);
 CUresult code_begin(struct request *request, struct context *context);
 bool library_fits(struct request *request, CUlibrary library);
+void code_unloaded(uint64_t free_before);
 CUresult limit_begin(struct request *request, struct context *context, CUlimit limit, size_t value,
                      size_t *old);
 

@@ -4,12 +4,12 @@
 
 #define SMALL_ARRAY_STEP (UINT64_C(64) << 10)
 
-/* 0 if the driver will not say. */
-static uint64_t card_free(void)
+uint64_t card_free(void)
 {
     size_t free_bytes;
     size_t total;
-    return CUDA(cuMemGetInfo_v2, &free_bytes, &total) == CUDA_SUCCESS ? free_bytes : 0;
+    bool known = on_fallback() && CUDA(cuMemGetInfo_v2, &free_bytes, &total) == CUDA_SUCCESS;
+    return known ? free_bytes : 0;
 }
 
 static void cancel(struct request *request)
@@ -98,6 +98,16 @@ bool library_fits(struct request *request, CUlibrary library)
     RELAX_CAPTURES;
     (void)CUDA(cuLibraryGetModule, &module, library);
     return measure_fits(request, library);
+}
+
+/* Code that came in lazily, or while there was no limit, has no record. A survey may have charged
+ * it all the same, or be about to, and only a later one puts that right. */
+void code_unloaded(uint64_t free_before)
+{
+    if (card_free() == free_before)
+        return;
+    EACH_CARD (card)
+        survey(card);
 }
 
 /* A stack is for every thread that the card can hold. The heap comes with a later launch. */
