@@ -127,8 +127,8 @@ def refresh(store: Store) -> None:
 
 def wait_until(store: Store, condition: Callable[[], bool], timeout: float | None = None) -> bool:
     """Ask again whenever the store changes. False if the time ran out."""
-    started = checked = time.monotonic()
-    seen = None
+    started = time.monotonic()
+    seen, next_check = None, started + 1
     while True:
         if seen != (revision := store.revision()):
             seen = revision
@@ -138,9 +138,10 @@ def wait_until(store: Store, condition: Callable[[], bool], timeout: float | Non
         now = time.monotonic()
         if timeout is not None and now - started >= timeout:
             return False
-        if now - checked > 1:
+        if now > next_check:  # It reads every job, so among thousands it is done less often.
+            spent = time.process_time()
             refresh(store)
-            checked, seen = now, None
+            seen, next_check = None, now + max(1, 50 * (time.process_time() - spent))
         time.sleep(POLL_SECONDS if now - started < 5 else 4 * POLL_SECONDS)
 
 

@@ -82,4 +82,5 @@ def read_bundle(
         for field in fields:
             if field.path not in document.seen:
                 field.notice("is ignored, since it has no effect in this place")
+        document.seen.clear()  # Or every supervisor would be forked with all the documents' paths.
     return Bundle(new, workloads)
