@@ -64,10 +64,13 @@ def build(repository, form):
 
 
 @pytest.mark.parametrize("form", ["wheel", "sdist", "git"])
-def test_it_installs_and_works_outside_the_checkout(lab, repository, form):
+def test_it_installs_and_works_outside_the_checkout(lab, repository, form, monkeypatch):
+    if form != "wheel":  # All three compile the same files, so optimising them once is enough.
+        monkeypatch.setenv("CFLAGS", "-O0 -g0")
     (home := lab.folder / "home").mkdir()
-    run(sys.executable, "-m", "venv", "venv", cwd=home)
-    run(home / "venv/bin/pip", "install", "--no-cache-dir", build(repository, form), cwd=home)
+    run(sys.executable, "-m", "venv", "--without-pip", "venv", cwd=home)
+    pip = sys.executable, "-m", "pip", "--python", home / "venv/bin/python"
+    run(*pip, "install", "--no-cache-dir", "--no-compile", build(repository, form), cwd=home)
     shutil.rmtree(repository)
     hamipy = home / "venv/bin/hamipy"
     library, driver = (run(hamipy, "path", what, cwd=home) for what in ("library", "sim"))
