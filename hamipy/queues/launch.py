@@ -94,9 +94,8 @@ class Launch:
             master, worker = (plugins["pytorch"].get(key, key) for key in ("master", "worker"))
             if hosts.get(master):
                 found["MASTER_ADDR"] = hosts[master][0]
-                found["MASTER_PORT"] = found[PORT_VARIABLE] = plugins["pytorch"].get(
-                    "port", "23456"
-                )
+                port = plugins["pytorch"].get("port", "23456")
+                found["MASTER_PORT"] = found[PORT_VARIABLE] = port
                 found["WORLD_SIZE"] = str(sum(len(hosts.get(n, ())) for n in {master, worker}))
                 if role in (master, worker):
                     found["RANK"] = str(replica + 1 if role == worker else 0)

@@ -137,15 +137,16 @@ class Supervisor:
 
     def _sleep(self, store: Store, job: Job) -> None:
         """Until a keeper ends, the job's record changes, or the job is to be aborted."""
+        needs_room, awaits_start = bool(job.positions("Pending")), bool(job.positions("Bound"))
         while not (self.exits or self.abort):
-            on_duty = self.watch.on_duty(bool(job.positions("Pending")))
-            if self._listen(watch.LOOK_SECONDS if on_duty or job.positions("Bound") else None):
+            on_duty = self.watch.on_duty(needs_room)
+            if self._listen(watch.LOOK_SECONDS if on_duty or awaits_start else None):
                 return
             if processes.until(self.deadline) == 0:
                 self.deadline, self.abort = None, ("Timeout", job.wait.cause)
             elif on_duty and not self.exits:
                 self.watch.look(store)
-            if job.positions("Bound"):
+            if awaits_start:
                 return
 
     def _listen(self, seconds: float | None) -> bool:

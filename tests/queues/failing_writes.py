@@ -66,10 +66,8 @@ def run(first):
     error = errno.EROFS if first % 3 == 2 else errno.ENOSPC
     faults[:] = 0, first, first + (0, 40, 5)[first % 3], error
     refused, found = under_faults(first, "apply", "--sim", "-f", "m.json")
-    assert found == ([] if refused else [("Completed", "a\n"), ("Completed", "b\n")]), (
-        first,
-        found,
-    )
+    expected = [] if refused else [("Completed", "a\n"), ("Completed", "b\n")]
+    assert found == expected, (first, found)
     if faults[0] < first:
         kept, found = under_faults(first, "delete", "--all")
         assert len(found) in (0, 2 * kept), (first, found)
