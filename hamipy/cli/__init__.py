@@ -88,7 +88,13 @@ class LazyGroup(click.Group):
 @click.group(cls=LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="hamipy")
 def cli() -> None:
-    """Hold programs to a slice of an NVIDIA GPU, and prove that they are held."""
+    """Hold programs to a slice of an NVIDIA GPU, and prove that they are held.
+
+    A slice is a memory limit and a share of GPU time, for a group of processes together.
+
+    An error is one line on stderr, with status 2. Output into a closed pipe gives 141. In JSON,
+    sizes are bytes, a limit of 0 is no limit, and null is not known.
+    """
 
 
 def _fail(message: str, status: int) -> NoReturn:

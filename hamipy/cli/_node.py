@@ -15,7 +15,7 @@ roots = click.option(
     multiple=True,
     metavar="DIR",
     type=NamedPath(file_okay=False),
-    help="Look for slices here, and not in /usr/local/vgpu, /tmp/vgpu and hamipy's own folder.",
+    help="Look for slices here, and not in /usr/local/vgpu, /tmp/vgpu and HAMIPY_HOME.",
 )
 kubeconfig = click.option(
     "--kubeconfig",
@@ -28,7 +28,12 @@ node_name = click.option(
     metavar="NAME",
     help="This node's name in the cluster. Default: $NODE_NAME, then the host name.",
 )
-_pod = click.option("--pod", metavar="NAME", help="[NAMESPACE/]NAME or UID, or a `hamipy run` id.")
+_pod = click.option(
+    "--pod",
+    metavar="NAME",
+    help="A pod's [NAMESPACE/]NAME, or the start of a pod's or claim's UID or of a `hamipy run` "
+    "id.",
+)
 _container = click.option("--container", metavar="NAME", help="Which of the pod's containers.")
 
 

@@ -15,7 +15,9 @@ from hamipy.queues.views.selection import NotFound
 Decorated = TypeVar("Decorated", bound=Callable[..., Any])
 
 
-namespace = click.option("-n", "--namespace", metavar="NAME", help="Default: default.")
+namespace = click.option(
+    "-n", "--namespace", metavar="NAME", help="The namespace, if not `default`."
+)
 
 
 def selecting(function: Decorated) -> Decorated:

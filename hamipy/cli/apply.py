@@ -18,16 +18,29 @@ _SHOWN_NOTICES = 20
 
 @click.command("apply")
 @click.option(
-    "-f", "--filename", "paths", multiple=True, required=True, help="A file, a folder, or -."
+    "-f",
+    "--filename",
+    "paths",
+    multiple=True,
+    required=True,
+    help="A file, a folder, or - for stdin.",
 )
 @_queues.namespace
-@click.option("--wait", is_flag=True, help="Wait for the jobs; exit 1 unless all complete.")
+@click.option(
+    "--wait",
+    is_flag=True,
+    help="Wait, and exit 1 unless every job completes and every Deployment runs all its replicas.",
+)
 @click.option("--dry-run", is_flag=True, help="Check everything, and change nothing.")
 @click.option("--sim", is_flag=True, help="Use simulated cards.")
 def command(
     paths: Sequence[str], namespace: str | None, wait: bool, dry_run: bool, sim: bool
 ) -> None:
-    """Create queues, jobs, deployments and pods from Volcano's manifests: all of them, or none."""
+    """Create queues, jobs, deployments and pods from Volcano's manifests: all of them, or none.
+
+    A queue can be applied again with changes, and a Deployment with another number of replicas. A
+    job that has changed, or that came from another user or folder, must be deleted first.
+    """
     documents = read_paths(paths)
     applied = submit.apply(documents, namespace, simulated=sim, dry_run=dry_run)
     for kind, name, verb in applied.outcomes:

@@ -26,16 +26,44 @@ log = logging.getLogger(__name__)
 
 @click.command("coordinator")
 @_node.roots
-@click.option("--listen", default="127.0.0.1:9394", show_default=True, metavar="HOST:PORT")
-@click.option("--legacy-metrics", is_flag=True, help="Export HAMi's old metric names as well.")
-@click.option("--observe", is_flag=True, help="Leave priority to HAMi's monitor, to run beside it.")
-@click.option("--lend", is_flag=True, help="Lend idle GPU time to busy slices.")
-@click.option("--grace", metavar="SIZE|N%", help="Let slices pass their memory limit by this.")
-@click.option("--mode", metavar="MODE", help="enforce, audit, off, or memory=MODE,cores=MODE.")
-@click.option("--pod-modes", is_flag=True, help="Let a pod's own labels choose its mode.")
-@click.option("--prune", type=duration, help="Delete folders of pods gone and idle for, say, 7d.")
 @click.option(
-    "--park-idle", type=duration, help="Park opted-in slices that are idle for, say, 10m."
+    "--listen",
+    default="127.0.0.1:9394",
+    show_default=True,
+    metavar="HOST:PORT",
+    help="Serve here; :9394 is every address.",
+)
+@click.option("--legacy-metrics", is_flag=True, help="Export HAMi's old metric names as well.")
+@click.option(
+    "--observe",
+    is_flag=True,
+    help="Run beside HAMi's monitor, and leave priority to it. Nothing is then written to the "
+    "node except for --mode, --pod-modes, --grace, --prune or --park-idle.",
+)
+@click.option("--lend", is_flag=True, help="Lend idle GPU time to busy slices.")
+@click.option(
+    "--grace",
+    metavar="SIZE|N%",
+    help="Let each slice pass its memory limit by this much. The scheduler does not know of it, "
+    "so the card must have the room.",
+)
+@click.option(
+    "--mode",
+    metavar="MODE",
+    help="The node's mode: enforce, audit, off, or memory=MODE,cores=MODE.",
+)
+@click.option("--pod-modes", is_flag=True, help="Let a pod's own labels choose its mode.")
+@click.option(
+    "--prune",
+    type=duration,
+    help="Delete the folder of a deleted pod once it has been idle this long, as in 7d. Nothing "
+    "is deleted while a process lives in it, while the API server is down, or if that has "
+    "no node of this name. Claims' folders are left to the DRA driver.",
+)
+@click.option(
+    "--park-idle",
+    type=duration,
+    help="Park opted-in slices that have been idle this long, as in 10m, or whose room is wanted.",
 )
 @click.option("--no-events", is_flag=True, help="Put no Event on a pod that is refused memory.")
 @_node.kubeconfig
@@ -55,7 +83,15 @@ def command(
     kubeconfig: Path | None,
     node_name: str | None,
 ) -> None:
-    """Export the metrics of this machine's slices, give each its mode, and settle priority."""
+    """Export the metrics of this machine's slices, give each its mode, and settle priority.
+
+    Limits hold without it. It serves /metrics, and /healthz, which answers 503 once its control
+    loop has stalled for 10 s. There is no TLS or authentication. Pod names need `pip install
+    'hamipy[kubernetes]'`.
+
+    Modes and grace stay in force after it stops. To end them, run it once without --mode and
+    --grace.
+    """
     if observe and lend:
         raise HamipyError("--observe leaves the core limits to HAMi's monitor, so it cannot --lend")
     if park_idle is not None and park_idle < 1:

@@ -17,7 +17,10 @@ from hamipy.queues.views import Query, Snapshot, parse_query
 @_queues.selecting
 @click.option("-f", "--filename", "paths", multiple=True, help="Delete what a manifest names.")
 @click.option(
-    "--all", "everything", is_flag=True, help="All of yours; with no TYPE, all workloads."
+    "--all",
+    "everything",
+    is_flag=True,
+    help="All of yours. With no TYPE, that is all workloads, and no queues.",
 )
 @click.option("--ignore-not-found", is_flag=True, help="A missing object is no error.")
 @click.option("--wait/--no-wait", default=True, help="Return only when the workers have gone.")
@@ -31,7 +34,11 @@ def command(
     ignore_not_found: bool,
     wait: bool,
 ) -> None:
-    """Delete jobs, pods, queues or claims. Workers get SIGTERM, their grace period and SIGKILL."""
+    """Delete jobs, pods, queues or claims. Workers get SIGTERM, their grace period and SIGKILL.
+
+    A pod of a Job or a Deployment is made again. --all and -l take only your own jobs. If one
+    object is missing, nothing is deleted.
+    """
     queries = _named_in(paths, namespace) if paths else []
     if words or not paths:
         scope = _queues.scope(namespace, all_namespaces)

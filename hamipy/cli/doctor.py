@@ -17,7 +17,14 @@ from hamipy.views.node_doctor import examine_node, examine_pod
 @_node.pod
 @options.roots
 def command(sim: bool, as_json: bool, **where: Any) -> None:
-    """Find the usual mistakes in this slice's set-up, and give the mend for each.
+    """Find the usual mistakes in this slice's set-up, and say how to mend each.
+
+    It checks the driver, the Python bindings, the preloaded library, the mode, the limits, the
+    visible cards, where memory is charged, parking, the cache file and the core policy. It changes
+    nothing and allocates nothing, so it cannot run the library's self-test.
+
+    With --node it checks the node's library and ld.so.preload, in /usr/local/vgpu or the first
+    --root. It counts the slices under each library, and names each running pod that is not limited.
 
     The exit status is 1 if there is a mistake; warnings leave it 0.
     """

@@ -16,7 +16,7 @@ from hamipy.queues.store import Store
 @_queues.namespace
 @click.option("-i", "--stdin", "-t", "--tty", is_flag=True, hidden=True, expose_value=False)
 def command(target: str, words: Sequence[str], namespace: str | None) -> None:
-    """Run a command in a running pod's slice, with its variables."""
+    """Run a command in a running pod's slice, with its variables. It ends when the pod does."""
     with Store() as store:
         session.refresh(store)
         pods = _queues.find_pods(store, target, namespace)

@@ -17,7 +17,12 @@ from hamipy.views.text import printable
 
 @click.command("get")
 @_queues.selecting
-@click.option("-o", "--output", default="wide", help="json, yaml, name or jsonpath={.PATH}.")
+@click.option(
+    "-o",
+    "--output",
+    default="wide",
+    help="json, yaml, name, or jsonpath={.PATH} with no wildcards or filters.",
+)
 @click.option("--sim", is_flag=True, help="Show the simulated cards as the node's.")
 def command(
     words: Sequence[str],
@@ -27,7 +32,15 @@ def command(
     output: str,
     sim: bool,
 ) -> None:
-    """List the node, or queues, jobs (vcjob), deployments, podgroups, pods or events."""
+    """List the node, or queues, jobs, deployments, podgroups, pods or events.
+
+    TYPE is node, queue, job (or vcjob), deployment, podgroup, pod, events, resourceclaim,
+    resourceclaimtemplate or priorityclass. A podgroup also answers to its job's name. A name that
+    is not found exits 1.
+
+    A finished job stays, with its logs, until it is deleted. Of `hamipy run --queue`, each user's
+    last 100 jobs stay. The last 10,000 events are kept.
+    """
     if output not in ("wide", "json", "yaml", "name") and not output.startswith("jsonpath="):
         raise click.BadParameter("use json, yaml, name or jsonpath={.PATH}", param_hint="-o")
     query = parse_query(words, _queues.scope(namespace, all_namespaces), selector)

@@ -25,19 +25,34 @@ from hamipy.views.gather import count_in_use, enforcer_of
     help="Where the device plugin keeps libvgpu.so on the host.",
 )
 @click.option("--watch", is_flag=True, help="Keep running, and undo what a plugin's restart does.")
-@click.option("--stay", is_flag=True, help="After an --undo, idle instead of exiting (for a pod).")
-@click.option("--status", is_flag=True, help="List the libraries, and each slice's enforcer.")
-@click.option("--undo", is_flag=True, help="Stop the watcher and restore the plugin's library.")
 @click.option(
-    "--after-coordinator", is_flag=True, help="With --watch: first wait for the node's modes."
+    "--stay",
+    is_flag=True,
+    help="With --watch: idle after an --undo, so that the kubelet does not start it again.",
+)
+@click.option("--status", is_flag=True, help="List the libraries, and each slice's enforcer.")
+@click.option(
+    "--undo", is_flag=True, help="Stop the watcher, and restore the plugin's latest library."
+)
+@click.option(
+    "--after-coordinator",
+    is_flag=True,
+    help="With --watch: first wait until the coordinator has written the node's modes, so that "
+    "no pod starts in a wrong one.",
 )
 @click.option(
     "--unless-kept-by",
     "daemon_set",
     metavar="[NAMESPACE/]NAME",
-    help="With --undo: do nothing if this DaemonSet will start another pod here.",
+    help="With --undo: do nothing if this DaemonSet will start another pod here. The namespace "
+    "defaults to $POD_NAMESPACE.",
 )
-@click.option("--mounted-as", default=MOUNTED_AS, metavar="PATH", help="Its path inside a pod.")
+@click.option(
+    "--mounted-as",
+    default=MOUNTED_AS,
+    metavar="PATH",
+    help="The library's path inside a pod, if that is not the usual one.",
+)
 @_node.roots
 @_node.kubeconfig
 @_node.node_name
@@ -54,7 +69,18 @@ def command(
     kubeconfig: Path | None,
     node_name: str | None,
 ) -> None:
-    """Put hamipy in the place of HAMi-core's libvgpu.so, for containers that start from now on."""
+    """Put hamipy in the place of HAMi-core's libvgpu.so, for containers that start from now on.
+
+    It replaces libvgpu.so and each libvgpu.so.VERSION by rename, and keeps the originals in
+    DIR/.hamipy. The loader only warns of a library that it cannot use, and the pod then runs
+    unlimited. So whatever is at that path is replaced, even a folder, and an ld.so.preload that is
+    a folder, empty or unreadable is mended. It also makes /tmp/vgpulock writable by all users,
+    which the DRA driver does not.
+
+    Keep --watch running. A restarting device plugin copies its library over ours in place, which
+    would crash every process that has ours loaded. The watcher looks every 0.25 s, gives the name
+    to a fresh copy once a container has loaded the file, and puts ours back after the plugin.
+    """
     if watch + status + undo > 1:
         raise HamipyError("give only one of --watch, --status and --undo")
     if ((stay or after_coordinator) and not watch) or (roots and not status):

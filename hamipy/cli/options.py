@@ -60,10 +60,16 @@ def seconds(text: str) -> float:
 FILE = NamedPath(dir_okay=False)
 
 memory = click.option(
-    "--memory", metavar="SIZE", callback=_parsed(parse_size), help="On each card: 2000m, 1.5g."
+    "--memory",
+    metavar="SIZE",
+    callback=_parsed(parse_size),
+    help="The memory limit on each card, as in 2000m or 1.5g. CUDA contexts count.",
 )
 cores = click.option(
-    "--cores", metavar="N", callback=_parsed(parse_cores), help="Percent of each card's time."
+    "--cores",
+    metavar="N",
+    callback=_parsed(parse_cores),
+    help="The percentage of each card's time.",
 )
 devices = click.option(
     "--device",
@@ -71,12 +77,15 @@ devices = click.option(
     metavar="ID",
     multiple=True,
     callback=split_lists,
-    help="A card's index, as nvidia-smi gives it, or its UUID. Default: every card.",
+    help="nvidia-smi's index, a UUID (a MIG instance's too), the start of one, or none. Repeat "
+    "it for up to 16 cards. Default: every card.",
 )
 parkable = click.option("--parkable", is_flag=True, help="Opt in to parking (experimental).")
 sim = click.option("--sim", is_flag=True, help="Use the simulated driver.")
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-read_cache = click.option("--cache", type=FILE, help="Another slice's cache file, in any layout.")
+read_cache = click.option(
+    "--cache", type=FILE, help="Another slice's cache file, hamipy's or HAMi-core's."
+)
 node = click.option("--node", is_flag=True, help="Every slice on the machine, by card.")
 roots = click.option(
     "--root",

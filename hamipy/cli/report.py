@@ -17,7 +17,12 @@ _WEEK = 7 * 86400
 
 
 @click.command("report")
-@click.option("--prometheus", metavar="URL", help="Read the whole cluster's figures from here.")
+@click.option(
+    "--prometheus",
+    metavar="URL",
+    help="Read the whole cluster's figures from here. A bearer token goes in "
+    "HAMIPY_PROMETHEUS_TOKEN.",
+)
 @click.option("--since", type=duration, help="With --prometheus: how far back. Default: 7d.")
 @click.option(
     "--from",
@@ -45,7 +50,33 @@ def command(
 ) -> None:
     """List the workloads that would break under enforce, and the request that each needs.
 
-    It reads this node's files, those of finished pods too, unless another source is given.
+    It reads this node's files, those of finished pods too, unless another source is given. An input
+    may have up to 64 MiB.
+
+    A row is one container of a Deployment, Job, other controller or lone pod, and shows the worst
+    of its pods and cards. Pods with another request get another row.
+
+    \b
+    Pods       Those that hold GPU memory now, and all.
+    Request    The memory in the pod's spec, whatever `set` has done since.
+    Refused    Requests refused. In brackets, those that only audit let pass.
+    Enough     The request that covers the peak and each refusal, no margin.
+               + An allocation failed, so it may need still more.
+               * It took most of what it saw free, and may simply take less.
+               ? It ran under HAMi-core, with no library, or began in off.
+    Share/Cap  Its GPU time while it had work, and its cap.
+    Slower     How many times as long its work would take under enforce.
+    Cores      The cap that covers its share, unless a cap hid the demand.
+
+    \b
+    would be refused  The peak is above the request.
+    refused           A request was refused.
+    would slow down   Slower is at least 1.1.
+    throttled         The cap held it for over a tenth of its working time.
+    asks too much     It used at most half of its memory, with 512 MiB to
+                      spare, or a third of its cap, with 10 points to spare.
+
+    Memory is judged once the pod has used the GPU or ended, and the cap after a minute of work.
     """
     if (prometheus is not None) + bool(reports) + bool(roots) > 1:
         raise click.UsageError("give one source: --prometheus, --from or --root")

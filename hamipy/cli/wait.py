@@ -20,7 +20,7 @@ from hamipy.queues.views import parse_query
     help="condition=NAME (a phase or a condition), jsonpath={.PATH}=VALUE, create or delete.",
 )
 @click.option("--all", "everything", is_flag=True, help="Every object of the type.")
-@click.option("--timeout", type=duration, default="30s", show_default=True)
+@click.option("--timeout", type=duration, default="30s", show_default=True, help="Give up then.")
 def command(
     words: Sequence[str],
     namespace: str | None,

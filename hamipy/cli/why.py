@@ -31,8 +31,23 @@ _SHOWN = 3
 def command(every: bool, as_json: bool, **where: Any) -> None:
     """Explain this slice's latest out-of-memory errors, and what holds its speed back.
 
-    The errors are kept after the process has gone. Outside a slice, it explains those of the
-    `hamipy run` that last had one.
+    The last 16 errors are kept, even after the process has gone. Under audit it also tells what
+    enforce would have refused. Outside a slice, it explains the errors of your `hamipy run` that
+    last had one.
+
+    If the slice has a live process, it is watched for a second. The `reason` in the JSON is then
+    one of these:
+
+    \b
+    parked      It is parked, or a call waits because the card is full.
+    priority    It is paused, or yields to a more important slice.
+    cap         Its launches waited for the cap over 5% of the time.
+    neighbours  The card is at least 80% busy, and others have over 10%.
+    full speed  It has at least 80% of the card.
+    idle        None of these: it is not asking for the GPU.
+    unknown     Its processes began in the mode off, and are not measured.
+
+    A pod cannot see its neighbours' files, so only --pod on the node names them.
     """
     choice = options.Choice(**where)
     if choice.is_node:
