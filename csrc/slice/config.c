@@ -9,8 +9,7 @@
 #include <sys/auxv.h>
 #include <unistd.h>
 
-#define DEFAULT_CACHE "/tmp/cudevshr.cache"
-#define DEFAULT_MOUNT "/usr/local/vgpu"
+#define DEFAULT_STEM "/tmp/cudevshr"
 #define WHOLE_UUID 40
 
 enum rank { OPERATOR, OVERRIDE, OWN, INIT, NOTE, RANKS };
@@ -125,7 +124,7 @@ static bool derive_kai_cache(const struct ranking *ranking, const char *root,
         return false;
     if (!mount.at) {
         /* Pods that KAI never touched set the first two variables as well. */
-        snprintf(folder, sizeof folder, "%s" DEFAULT_MOUNT, root);
+        snprintf(folder, sizeof folder, "%s" HAMI_FOLDER, root);
         if (access(folder, F_OK) != 0)
             return false;
         mount = text_of(folder);
@@ -141,7 +140,7 @@ static bool derive_kai_cache(const struct ranking *ranking, const char *root,
 
 static bool find_sole_cache(const char *root, struct hs_config *config)
 {
-    static const char *const folders[] = {DEFAULT_MOUNT, "/tmp/vgpu"};
+    static const char *const folders[] = {HAMI_FOLDER, VOLCANO_FOLDER};
     int found = 0;
     for (size_t i = 0; i < COUNT(folders); i++) {
         char folder[HS_PATH - 256];
@@ -149,14 +148,56 @@ static bool find_sole_cache(const char *root, struct hs_config *config)
         DIR *listing = opendir(folder);
         if (!listing)
             continue;
-        for (const struct dirent *entry; (entry = readdir(listing));) {
+        bool is_pods = is_plugins_mount(root, folder);
+        bool counts = is_pods || look_at(root, folder) == TRUSTED;
+        for (const struct dirent *entry; counts && (entry = readdir(listing));) {
             const char *dot = strrchr(entry->d_name, '.');
-            if (dot && strcmp(dot, ".cache") == 0 && entry->d_type != DT_DIR && !found++)
-                snprintf(config->cache, HS_PATH, "%s/%s", folder, entry->d_name);
+            char path[HS_PATH];
+            snprintf(path, sizeof path, "%s/%s", folder, entry->d_name);
+            if (dot && strcmp(dot, ".cache") == 0 && entry->d_type != DT_DIR &&
+                (is_pods || look_at(root, path) == TRUSTED) && !found++)
+                hs_copy_text(config->cache, path, HS_PATH);
         }
         closedir(listing);
     }
     return found == 1;
+}
+
+static bool has_limit(const struct hs_config *config)
+{
+    for (int n = 0; n <= HS_INDICES; n++)
+        if (config->memory[n].value > 0 || config->cores[n].value > 0)
+            return true;
+    return false;
+}
+
+/* Whether more than the process's own word gives it limits, so that all users share them. */
+static bool is_limited_from_above(const struct ranking *ranking, const struct hs_config *config)
+{
+    for (int rank = 0; rank < RANKS; rank++)
+        if (rank != OWN && ranking->source[rank] &&
+            source_sets_any(ranking->source[rank], VAR_MEMORY, VAR_CACHE))
+            return has_limit(config);
+    return false;
+}
+
+/* HAMi-core's default file, unless another user has taken that. A user who has once turned to a
+ * file of their own stays there, or their processes would have two budgets. */
+static void choose_default_cache(const struct ranking *ranking, const char *root,
+                                 struct hs_config *config)
+{
+    snprintf(config->cache, HS_PATH, "%s" DEFAULT_STEM ".cache", root);
+    if (is_limited_from_above(ranking, config))
+        return;
+    char path[HS_PATH];
+    enum finding own = FOREIGN;
+    for (unsigned n = 0; own == FOREIGN; n++) {
+        snprintf(path, sizeof path, "%s" DEFAULT_STEM "-%u-%u.cache", root, geteuid(), n);
+        own = look_at(root, path);
+    }
+    enum finding common = look_at(root, config->cache);
+    if (own == TRUSTED || common == FOREIGN || (common == TRUSTED && !can_be_made(config->cache)))
+        hs_copy_text(config->cache, path, HS_PATH);
 }
 
 static int resolve_cache(const struct ranking *ranking, const char *root, struct hs_config *config,
@@ -174,7 +215,7 @@ static int resolve_cache(const struct ranking *ranking, const char *root, struct
     } else if (find_sole_cache(root, config)) {
         config->origin = HS_FROM_SEARCH;
     } else {
-        snprintf(config->cache, HS_PATH, "%s" DEFAULT_CACHE, root);
+        choose_default_cache(ranking, root, config);
         config->origin = HS_FROM_DEFAULT;
     }
     return 0;
@@ -242,14 +283,6 @@ static int resolve(const struct ranking *ranking, const char *root, struct hs_co
         resolve_limits(ranking, VAR_CORES, config->cores, error))
         return -1;
     return resolve_cache(ranking, root, config, error);
-}
-
-static bool has_limit(const struct hs_config *config)
-{
-    for (int n = 0; n <= HS_INDICES; n++)
-        if (config->memory[n].value > 0 || config->cores[n].value > 0)
-            return true;
-    return false;
 }
 
 static void spread_first(struct hs_stated *limits)

@@ -1,5 +1,5 @@
 /* Reading a process's settings: their grammar (parse.c), the places that they come from
- * (source.c, pod.c, orders.c), and which place wins (config.c). */
+ * (source.c, pod.c, orders.c), whose files count (trust.c), and which place wins (config.c). */
 #pragma once
 #include <string.h>
 
@@ -61,6 +61,8 @@ struct source {
     char *storage;
 };
 
+#define HAMI_FOLDER "/usr/local/vgpu"
+#define VOLCANO_FOLDER "/tmp/vgpu"
 #define PRELOAD_FILE "/etc/ld.so.preload"
 #define OPERATOR_FILE "/etc/hamipy/limits"
 #define OPERATOR_FILE_MAX 65536
@@ -82,6 +84,15 @@ void source_enter_all(struct source *source, struct text content, char separator
 bool source_sets_any(const struct source *source, enum variable first, enum variable last);
 void source_free(struct source *source);
 bool file_mentions(const char *root, const char *file, const char *one, const char *other);
+
+bool examine(const char *root, const char *file, int flags, struct stat *status);
+/* Root, this process's user and pid 1's; or anybody, where the library was injected. */
+bool is_trusted(const char *root, uid_t owner);
+/* The paths of these three begin with `root` already. A link is judged by its own maker. */
+enum finding { ABSENT, TRUSTED, FOREIGN } look_at(const char *root, const char *path);
+bool has_trusted_attributes(const char *root, const char *folder);
+/* Whether this is HAMi's or Volcano's folder, mounted in a container. */
+bool is_plugins_mount(const char *root, const char *path);
 
 /* Leave the container's variables where its other processes can read them, unless that is done
  * already or this process cannot speak for a container. It never fails, and keeps errno. */

@@ -27,8 +27,8 @@ static bool mounts_name(struct text mounts, struct text key)
         struct text source = text_next(&line, ' ');
         struct text target = text_next(&line, ' ');
         if (contains(source, key) &&
-            (text_is(target, "/etc/hosts") || text_is(target, "/usr/local/vgpu") ||
-             text_is(target, "/tmp/vgpu") || text_take(&target, "/usr/local/vgpu/claims/")))
+            (text_is(target, "/etc/hosts") || text_is(target, HAMI_FOLDER) ||
+             text_is(target, VOLCANO_FOLDER) || text_take(&target, HAMI_FOLDER "/claims/")))
             return true;
     }
     return false;
@@ -83,6 +83,7 @@ struct hs_orders hs_orders_find(const char *root, const char *cache)
     for (int up = 0; length < 0 && up < FOLDERS_UP && strrchr(path, '/'); up++) {
         *strrchr(path, '/') = '\0';
         length = getxattr(path, ATTRIBUTE, text, ORDERS_MAX);
+        length = length >= 0 && has_trusted_attributes(root, path) ? length : -1;
     }
     struct hs_orders orders = {0};
     if (length > 0)

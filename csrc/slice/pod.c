@@ -9,7 +9,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/auxv.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "slice/config.h"
@@ -18,13 +17,6 @@
 
 /* The second serves a container whose root file system is read-only. */
 static const char *const folders[] = {"/tmp", "/dev/shm"};
-
-static bool examine(const char *root, const char *file, int flags, struct stat *status)
-{
-    char path[HS_PATH];
-    snprintf(path, sizeof path, "%s%s", root, file);
-    return syscall(SYS_newfstatat, AT_FDCWD, path, status, flags) == 0;
-}
 
 /* Both folders can be shared by several containers, and can outlast a restart. The name therefore
  * has the identity of the root folder, and the time at which /proc was mounted. */
@@ -52,20 +44,6 @@ static bool find_note(const char *root, const char *name, char *path, uid_t *own
         }
     }
     return false;
-}
-
-bool hs_is_injected(const char *root)
-{
-    return file_mentions(root, PRELOAD_FILE, "/vgpu/libvgpu.so", "/opt/hamipy/libhamipy.so") &&
-           file_mentions(root, "/proc/self/mountinfo", " " PRELOAD_FILE " ", " /usr/local/vgpu ");
-}
-
-/* On a host, no user may choose the limits or the cache file of the others. */
-static bool is_trusted(const char *root, uid_t owner)
-{
-    struct stat init;
-    return owner == 0 || (examine(root, "/proc/1", 0, &init) && owner == init.st_uid) ||
-           hs_is_injected(root);
 }
 
 void source_from_note(struct source *source, const char *root)
