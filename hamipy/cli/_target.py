@@ -11,6 +11,7 @@ from hamipy.cli._path import NamedPath
 from hamipy.coordinator.lookup import Lookup, open_place
 from hamipy.errors import HamipyError
 from hamipy.slice import CacheFile, load_config
+from hamipy.slice.config import owned
 
 _Command = TypeVar("_Command", bound=Callable[..., None])
 _cache = click.option("--cache", type=NamedPath(), help="The slice's cache file.")
@@ -36,4 +37,4 @@ def open_slice(
         return open_place(Lookup(roots, kubeconfig, node_name).find(pod, container)[0], write=True)
     if not cache and not (config := load_config()[0]).is_slice:
         raise HamipyError("this is not inside a slice: name one with --cache or --pod")
-    return CacheFile(cache or config.cache, write=True)
+    return owned(CacheFile(cache or config.cache, write=True))

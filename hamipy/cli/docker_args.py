@@ -14,7 +14,11 @@ from hamipy.slice.launch import Slice
 @options.memory
 @options.cores
 @options.devices
-@click.option("--cache", type=options.FILE, help="Keep the slice in this file on the host.")
+@click.option(
+    "--cache",
+    type=options.FILE,
+    help="Keep the slice in this file on the host, which must be new or your own.",
+)
 @options.parkable
 @options.sim
 @options.as_json

@@ -11,7 +11,11 @@ from hamipy.slice import Snapshot, parking
 from hamipy.views.text import size
 
 timeout = click.option(
-    "--timeout", type=duration, default="5m", show_default=True, help="Stop waiting after this."
+    "--timeout",
+    type=duration,
+    default="5m",
+    show_default=True,
+    help="Stop waiting after this long. The move goes on.",
 )
 
 
@@ -33,6 +37,9 @@ def carry_out(order: Callable[..., Snapshot], done: str, timeout: float, **where
 def command(**options: Any) -> None:
     """Move a slice's GPU memory to the host, until it next calls CUDA. Experimental.
 
-    Its processes must have started with HAMIPY_PARK=on. The default is the slice this runs in.
+    Its processes must have started with HAMIPY_PARK=on. With neither --cache nor --pod, it acts
+    on the slice that it runs in. Only the slice's owner and root may park it.
+
+    The exit status is 0 if the slice was parked, and 2 if it was not, or not in time.
     """
     carry_out(parking.park, "was parked", **options)

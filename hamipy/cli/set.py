@@ -13,17 +13,32 @@ from hamipy.views.gather import card_numbers
 
 
 @click.command("set")
-@click.option("--memory", metavar="SIZE", help="The new memory limit; 0 lifts it.")
-@click.option("--cores", metavar="N", help="The new core limit; 0 lifts it.")
-@click.option("--device", "devices", multiple=True, metavar="ID", help="Only this index or UUID.")
+@click.option("--memory", metavar="SIZE", help="The new memory limit, such as 2000m. 0 lifts it.")
+@click.option("--cores", metavar="N", help="The new percentage of GPU time. 0 lifts it.")
 @click.option(
-    "--mode", metavar="MODE", help="enforce, audit, off, inherit, or memory=MODE,cores=MODE."
+    "--device",
+    "devices",
+    multiple=True,
+    metavar="ID",
+    help="Resize only the card with this index or UUID. Repeat it for several.",
+)
+@click.option(
+    "--mode",
+    metavar="MODE",
+    help="The slice's own mode: enforce, audit, off, or one for each limit, as in "
+    "memory=audit,cores=off. With inherit, it follows the node's mode again.",
 )
 @_target.options
 def command(
     memory: str | None, cores: str | None, devices: tuple[str, ...], mode: str | None, **where: Any
 ) -> None:
-    """Resize a running slice, or change its mode. The default is the slice this runs in."""
+    """Resize a running slice, or change its mode.
+
+    With neither --cache nor --pod, it acts on the slice that it runs in. Only the slice's owner
+    and root may change it. A new limit applies from the slice's next call, and frees nothing.
+
+    The exit status is 0 if the slice was changed, and 2 if it was not.
+    """
     is_resized = memory is not None or cores is not None
     if not is_resized and mode is None:
         raise HamipyError("nothing to change: give --memory, --cores or --mode")

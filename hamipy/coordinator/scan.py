@@ -6,6 +6,7 @@ bounded, and a fault belongs to one slice alone.
 
 from __future__ import annotations
 
+import errno
 import os
 import re
 import stat
@@ -19,7 +20,9 @@ from typing import Literal
 from hamipy import paths
 from hamipy.coordinator.record import read_record
 from hamipy.slice.cache import CacheError, CacheFile
+from hamipy.slice.config import owned
 from hamipy.slice.model import Pulse, Snapshot
+from hamipy.slice.registry import CACHE_NAME
 
 Kind = Literal["container", "claim", "run"]
 
@@ -37,6 +40,7 @@ _SHELVES: dict[str, Kind] = {
     "slices": "run",
 }
 _NAME = re.compile(r"[\w.-]+", re.ASCII)
+_VOLCANO = Path("/tmp/vgpu")
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY
 
 
@@ -54,6 +58,8 @@ class Shelf:
 
     @contextmanager
     def open(self) -> Iterator[int]:
+        if _is_planted(self.root):
+            raise PermissionError(errno.EPERM, f"{_VOLCANO} belongs to another user")
         fd = os.open(self.root, _FOLDER)
         try:
             for part in filter(None, self.below.split("/")):
@@ -107,16 +113,24 @@ class Scan:
 
 
 def default_roots() -> list[Path]:
-    roots = [Path("/usr/local/vgpu"), Path("/tmp/vgpu")]
+    roots = [Path("/usr/local/vgpu"), _VOLCANO]
     with suppress(paths.NoHomeError):
         roots.append(paths.home())
     return roots
 
 
+def _is_planted(root: Path) -> bool:
+    """Any user can make Volcano's folder, and a slice there could outrank the real ones."""
+    with suppress(OSError):
+        return root == _VOLCANO and root.lstat().st_uid not in (0, os.geteuid())
+    return False
+
+
 def shelves(roots: Iterable[str | Path]) -> list[Shelf]:
     """A root is a plugin's or hamipy's own folder, or one of the folders of slices in it."""
     found: dict[Path, Shelf] = {}
-    for root in map(Path, map(os.path.realpath, roots)):
+    for named in map(Path, roots):
+        root = named if _is_planted(named) else Path(os.path.realpath(named))
         inside = [Shelf(root, below, kind) for below, kind in _SHELVES.items()]
         for shelf in [Shelf(root, "", _SHELVES[root.name])] if root.name in _SHELVES else inside:
             found.setdefault(shelf.path, shelf)
@@ -155,6 +169,11 @@ def describe_refusal(path: Path, error: OSError) -> str:
 
 def open_slice(place: Place, *, write: bool = False) -> CacheFile | None:
     """The slice's cache file, or None if no process has made one yet. Raises CacheError."""
+    file = _open_slice(place, write)
+    return owned(file) if file and write else file
+
+
+def _open_slice(place: Place, write: bool) -> CacheFile | None:
     if not _NAME.fullmatch(place.name):
         raise CacheError(f"the name of {str(place.path)!r} is not that of a slice")
     try:
@@ -229,6 +248,8 @@ def _cache_names(place: Place, fd: int) -> list[str]:
         names = [entry.name for entry in islice(entries, MAX_ENTRIES + 1)]
     if len(names) > MAX_ENTRIES:
         raise CacheError(f"{str(place.path)!r} holds over {MAX_ENTRIES} files")
+    if place.kind == "run":  # in a shared home, another user can leave a file beside it
+        return [name for name in names if name == CACHE_NAME]
     return sorted(name for name in names if name.endswith(".cache"))
 
 

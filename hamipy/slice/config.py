@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -12,7 +13,7 @@ from typing import Any, Literal
 from hamipy._native import ffi, lib
 from hamipy.errors import HamipyError
 from hamipy.slice._calls import call, strings, text
-from hamipy.slice.cache import orders_of
+from hamipy.slice.cache import CacheError, CacheFile, orders_of
 from hamipy.slice.model import MEMORY_PATHS, POLICIES, MemoryPath, Orders, Policy
 
 MAX_CARDS: int = lib.HS_CARDS
@@ -142,12 +143,39 @@ def load_config(
     return [_config(level) for level in chain.level[0 : chain.depth]]
 
 
+def _require_own(path: Path, status: os.stat_result) -> None:
+    """A slice is its file's owner's. Any user can write that file, so that containers can join."""
+    if os.geteuid() in (0, status.st_uid):
+        return
+    with suppress(LimitError, OSError):  # a pod's own slice is that of all its users
+        if lib.hs_is_injected(b"") and os.path.samestat(status, load_config()[-1].cache.stat()):
+            return
+    raise CacheError(
+        f"the slice of {str(path)!r} belongs to another user (uid {status.st_uid}): "
+        "only that user and root may change or join it"
+    )
+
+
+def owned(file: CacheFile) -> CacheFile:
+    """`file`, if this user may change its slice. Otherwise it is closed, with a CacheError."""
+    try:
+        _require_own(file.path, os.fstat(file.fd))
+    except CacheError:
+        file.close()
+        raise
+    return file
+
+
 def prepare_cache(environment: Mapping[str, str], uuids: Sequence[str]) -> None:
     """Create a slice's file ahead of its first process. `uuids` are all of NVML's, in order."""
     chain = _load(environment, "")
+    config = _config(chain.level[0])
+    # Joining states limits for all of a slice. A claim's is for whoever's pods name the claim.
+    if config.cache.parent.parent.name != "claims":
+        with suppress(OSError):
+            _require_own(config.cache, config.cache.lstat())
     if len(uuids) > MAX_CARDS:
         # Entries are kept for the cards that are named, or else for those that come to be used.
-        config = _config(chain.level[0])
         uuids = [uuid for uuid in uuids if config.exclusive and config.admits(uuid)]
     cards = strings([uuid.encode() for uuid in uuids])
     call(lib.hs_prepare, chain.level, cards, len(uuids), failure=LimitError)

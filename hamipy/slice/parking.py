@@ -10,6 +10,7 @@ from pathlib import Path
 from hamipy._native import lib
 from hamipy.errors import HamipyError
 from hamipy.slice.cache import CacheFile
+from hamipy.slice.config import owned
 from hamipy.slice.model import Snapshot
 
 TIMEOUT = 300.0
@@ -52,7 +53,9 @@ def give_order(file: CacheFile, snapshot: Snapshot, verb: int = lib.HS_PARK) -> 
 
 
 def _opened(cache: str | Path | CacheFile) -> AbstractContextManager[CacheFile]:
-    return nullcontext(cache) if isinstance(cache, CacheFile) else CacheFile(cache, write=True)
+    if isinstance(cache, CacheFile):
+        return nullcontext(cache)
+    return owned(CacheFile(cache, write=True))
 
 
 def _standing(snapshot: Snapshot) -> str:
