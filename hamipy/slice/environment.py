@@ -15,6 +15,14 @@ from hamipy.slice.registry import leave_to_owner, list_slices, make_folder
 
 POLICY = "GPU_CORE_UTILIZATION_POLICY"
 _MIB = 1 << 20
+_VISIBLE = "CUDA_VISIBLE_DEVICES"
+# What decides a process's limits, how they are kept, and on which machine. The last two are
+# HAMi-core's, which can be a slice's library.
+_FIXED = re.compile(
+    rf"CUDA_DEVICE_(MEMORY|SM)_.*|{POLICY}|CUDA_TASK_PRIORITY|RECORD_KERNEL_INTERVAL"
+    "|HAMIPY_(DEPTH|DEVICES|OUTER.*|MEMORY_PATH|GRAPHICS_MEMORY|PARK|BUSY_DIR|SIM_STATE|JOB_UID)"
+    "|NVIDIA_VISIBLE_DEVICES|CUDA_DISABLE_CONTROL|CUDA_OVERSUBSCRIBE"
+)
 # The loader splits its lists at these, expands `$`, and has no way to quote.
 _UNLOADABLE = re.compile(r"[\s:;$]")
 
@@ -68,6 +76,39 @@ def loadable(path: Path) -> str:
 
 def prepend(entry: str, listed: str, separators: str = ":") -> str:
     return ":".join(dict.fromkeys([entry, *filter(None, re.split(f"[{separators}]", listed))]))
+
+
+def add_variables(
+    own: Mapping[str, str],
+    added: Mapping[str, str],
+    base: Mapping[str, str],
+    uuids: Mapping[str, str],
+) -> dict[str, str]:
+    """A slice's `own` environment, with those of `added` that leave the slice as it is.
+
+    The slice was made from `base`. `uuids` are the cards' by index.
+    """
+    merged = dict(own)
+    for key, given in added.items():
+        name, value = os.fsdecode(key), os.fsdecode(given)
+        is_copied = value in (own.get(name), base.get(name), os.environ.get(name))
+        if name == _VISIBLE and name in own:
+            listed = {"", "-1", *own[name].split(",")}
+            is_fewer = all({one, uuids.get(one)} & listed for one in value.split(","))
+            is_fixed = is_copied or not is_fewer
+        elif name == "CUDA_DEVICE_ORDER":  # It says which card an index means.
+            is_fixed = any(map(str.isdigit, own.get(_VISIBLE, "").split(",")))
+        else:
+            is_fixed = bool(_FIXED.fullmatch(name.strip()))  # The library trims names too.
+        if name in ("LD_PRELOAD", "LD_LIBRARY_PATH") and name in own:
+            merged[name] = f"{own[name]}:{value}".rstrip(":")
+        elif not is_fixed:
+            merged[name] = value
+        elif not is_copied:
+            import logging
+
+            logging.getLogger("hamipy").warning("hamipy: env= cannot change a slice's %r", name)
+    return merged
 
 
 def sim_environment(environment: Mapping[str, str] | None = None) -> dict[str, str]:

@@ -28,6 +28,7 @@ from hamipy.slice.config import (
 )
 from hamipy.slice.environment import (
     POLICY,
+    add_variables,
     home_of,
     limit_variables,
     loadable,
@@ -81,7 +82,7 @@ class Slice:
         devices = [devices] if isinstance(devices, str) else devices
         outer = _enclosing(base)
         self._base, self._library = dict(base), library
-        self.cards = _cards_needed(devices, base)
+        self.cards = cards_needed(devices, base)
         """Every card of the machine, as it stood at the start."""
         self._simulated = self.cards[0].simulated if self.cards else "HAMIPY_SIM_STATE" in base
         uuids = _choose(devices, split_instances(self.cards), outer)
@@ -144,6 +145,10 @@ class Slice:
         """Clean up. Processes that are still running are not stopped, and stay limited."""
         self._registration.close()
 
+    def has_room(self) -> bool:
+        """False once a queue has taken back the room that it gave to this slice."""
+        return True
+
     def read(self) -> Snapshot:
         """The slice as it stands."""
         return read_cache(self.cache)
@@ -187,15 +192,16 @@ class Slice:
     def popen(
         self, command: Command, *, env: Mapping[str, str] | None = None, **options: Any
     ) -> subprocess.Popen[Any]:
-        """`subprocess.Popen` in the slice. `env` adds variables; the slice's own outrank them."""
-        added = {name: value for name, value in (env or {}).items() if not _is_fixed(name)}
+        """`subprocess.Popen` in the slice. `env` adds variables, and never changes a limit.
+
+        The slice's own variables outrank it, and its libraries load first. CUDA_VISIBLE_DEVICES can
+        hide some of the slice's cards, and cannot add one.
+        """
         if isinstance(command, str | os.PathLike):
             command = ["/bin/sh", "-c", command] if options.pop("shell", False) else [command]
         words, own = self.prepare(command)
-        merged = own | added
-        for name in ("LD_PRELOAD", "LD_LIBRARY_PATH"):
-            if name in added and name in own:
-                merged[name] = f"{own[name]}:{added[name]}".rstrip(":")
+        uuids = {str(card.index): card.uuid for card in self.cards}
+        merged = add_variables(own, env or {}, self._base, uuids)
         return subprocess.Popen(words, env=merged, **options)
 
 
@@ -213,12 +219,6 @@ def is_our_library(library: str | os.PathLike[str]) -> bool:
     """True of libhamipy.so under any name."""
     path = Path(library)
     return path == _OUR_LIBRARY or b"HAMIPY_DEVICES" in path.read_bytes()
-
-
-def _is_fixed(name: str) -> bool:
-    return name.startswith(
-        ("CUDA_DEVICE_MEMORY_", "CUDA_DEVICE_SM_", "HAMIPY_DEPTH", "HAMIPY_DEVICES", "HAMIPY_OUTER")
-    )
 
 
 def _enclosing(environment: Mapping[str, str]) -> list[SliceConfig]:
@@ -240,7 +240,7 @@ def _preload(library: str | os.PathLike[str]) -> str:
     raise HamipyError(f"cannot preload {str(path)!r}: it is missing, or is not a shared library")
 
 
-def _cards_needed(devices: Sequence[int | str], environment: Mapping[str, str]) -> list[CardInfo]:
+def cards_needed(devices: Sequence[int | str], environment: Mapping[str, str]) -> list[CardInfo]:
     try:
         return list_cards(environment)
     except NvmlError as error:
