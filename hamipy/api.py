@@ -4,22 +4,21 @@ from __future__ import annotations
 
 import os
 import shlex
-import signal
 import subprocess
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, fields
 
 from hamipy.errors import HamipyError
 from hamipy.nvml import NvmlError
 from hamipy.slice import parse_cores, parse_size
-from hamipy.slice.launch import Command, Slice, sim_environment
+from hamipy.slice.capture import finish
+from hamipy.slice.launch import Command, Slice, cards_needed, sim_environment
 from hamipy.slice.usage import Usage
 from hamipy.views.report import render_report
 from hamipy.views.why import explain
 
-_GRACE_SECONDS = 5
 _STDERR_SHOWN = 2000
+_NO_GPU = "NVML finds no GPU here: sim=True, or --hamipy-sim, simulates one"
 
 
 @dataclass(frozen=True, slots=True, repr=False)
@@ -45,7 +44,7 @@ class Result(Usage):
 
 
 class CommandError(HamipyError):
-    """A command failed, or ran out of time."""
+    """A command failed, ran out of time, or lost its room in a queue."""
 
     def __init__(self, what: str, result: Result) -> None:
         parts = (f"`{shlex.join(result.args)}` {what}", result.stderr[-_STDERR_SHOWN:].strip())
@@ -60,6 +59,10 @@ class GpuSlice:
     `memory` (bytes, or text such as "2000m") and `cores` hold on each card, and 0 is no limit.
     `devices` are NVML indices or UUIDs. `environment` defaults to ours. A `parkable` one opts in
     to parking.
+
+    With a `queue`, `run` and `open` first wait for room on one card, as `hamipy run --queue` does,
+    and a `memory` of 0 takes the whole card. They log what they wait for, and raise HamipyError
+    after `queue_timeout` seconds.
     """
 
     memory: int | str = 0
@@ -68,20 +71,42 @@ class GpuSlice:
     sim: bool = False
     environment: Mapping[str, str] | None = None
     parkable: bool = False
+    queue: str | None = None
+    queue_timeout: float | None = None
 
     def __post_init__(self) -> None:
         parse_size(str(self.memory))
         parse_cores(str(self.cores))
+        if self.queue is not None and self.devices:
+            raise HamipyError("a queue chooses the card itself: leave `devices` out")
+        if self.queue is not None and self.parkable:
+            raise HamipyError("a queue holds a job to the room that it gave: leave `parkable` out")
+        if (seconds := self.queue_timeout) is not None:
+            if self.queue is None:
+                raise HamipyError("queue_timeout needs a queue; 'default' always exists")
+            if not (isinstance(seconds, int | float) and seconds >= 0):
+                raise HamipyError(f"queue_timeout={seconds!r}: give a number of seconds, or None")
 
     def open(self) -> Slice:
-        """One slice for several processes. Close it, or use it in a `with` block."""
-        environment = sim_environment(self.environment) if self.sim else self.environment
+        """One slice for several processes. Close it, or use it in a `with` block.
+
+        With a queue it holds its room until then, and its processes are stopped when the room goes.
+        """
+        base = os.environ if self.environment is None else self.environment
+        base = sim_environment(base) if self.sim else base
+        if self.queue is not None:
+            from hamipy.queues.reservation import QueuedSlice, Request
+
+            if not cards_needed((), base):
+                raise NvmlError(_NO_GPU)
+            limits = parse_size(str(self.memory)), parse_cores(str(self.cores))
+            return QueuedSlice(Request(self.queue, *limits, self.queue_timeout, self.sim), base)
         made = Slice(
-            self.memory, self.cores, self.devices, environment=environment, parkable=self.parkable
+            self.memory, self.cores, self.devices, environment=base, parkable=self.parkable
         )
         if not made.cards and not self.devices:
             made.close()
-            raise NvmlError("NVML finds no GPU here: sim=True, or --hamipy-sim, simulates one")
+            raise NvmlError(_NO_GPU)
         return made
 
     def run(
@@ -97,8 +122,9 @@ class GpuSlice:
     ) -> Result:
         """Run a command to its end. Text is split into words, and no shell sees it.
 
-        `env` adds variables. Raises CommandError past `timeout` seconds, or with `check` if the
-        command fails. Whatever it leaves running in its process group is killed.
+        `env` adds variables, as in `Slice.popen`. Raises CommandError once the command has run for
+        `timeout` seconds, if its queue takes the room back, or with `check` if it fails. Whatever
+        it leaves running in its process group is killed.
         """
         command = shlex.split(command) if isinstance(command, str) else command
         words = tuple(os.fspath(word) for word in command)
@@ -113,44 +139,20 @@ class GpuSlice:
                 stdin=subprocess.PIPE,
                 stdout=output,
                 stderr=output,
-                text=True,
-                errors="replace",
                 start_new_session=True,
             )
-            stdout, stderr, late = _finish(child, input, timeout)
+            stdout, stderr, late = finish(child, input, timeout)
+            was_ousted = not made.has_room()
             usage = made.usage()
             made.keep_failures()
         figures = {field.name: getattr(usage, field.name) for field in fields(usage)}
         result = Result(
             **figures, args=words, returncode=child.returncode, stdout=stdout, stderr=stderr
         )
+        if was_ousted:
+            raise CommandError("was stopped, since its job was evicted or deleted", result)
         if late:
             raise CommandError(f"was stopped after {timeout} s", result)
         if check and result.returncode:
             raise CommandError(f"ended with status {result.returncode}", result)
         return result
-
-
-def _signal_group(child: subprocess.Popen[str], number: int) -> None:
-    with suppress(ProcessLookupError, PermissionError):
-        os.killpg(child.pid, number)
-
-
-def _finish(
-    child: subprocess.Popen[str], text: str, timeout: float | None
-) -> tuple[str, str, bool]:
-    """The child's output, and whether it had to be stopped."""
-    with child:
-        try:
-            stdout, stderr = child.communicate(text, timeout)
-            return stdout or "", stderr or "", False
-        except subprocess.TimeoutExpired as late:
-            partial = (bytes(part or b"") for part in (late.stdout, late.stderr))
-            stdout, stderr = (part.decode(errors="replace") for part in partial)
-            return stdout, stderr, True
-        finally:
-            # SIGTERM first: a container engine's client passes it on, and cannot pass SIGKILL.
-            _signal_group(child, signal.SIGTERM)
-            with suppress(subprocess.TimeoutExpired):
-                child.wait(_GRACE_SECONDS)
-            _signal_group(child, signal.SIGKILL)

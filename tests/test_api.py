@@ -1,4 +1,6 @@
 import contextlib
+import re
+import subprocess
 import sys
 
 import psutil
@@ -53,5 +55,60 @@ def test_a_timeout_stops_the_commands_children_too(small):
 def test_mistakes_are_refused_at_once(lab):
     with pytest.raises(HamipyError, match="2 gigs"):
         GpuSlice("2 gigs")
-    with pytest.raises(HamipyError, match="no GPU"):
-        GpuSlice(environment=host(lab).environment(nvml="absent")).run("true")
+    for queue in (None, "default"):
+        with pytest.raises(HamipyError, match="no GPU"):
+            GpuSlice(environment=host(lab).environment(nvml="absent"), queue=queue).run("true")
+    for wrong in ({"devices": [0]}, {"parkable": True}, {"queue_timeout": "10m"}):
+        with pytest.raises(HamipyError, match=next(iter(wrong))):
+            GpuSlice(queue="default", **wrong)
+    with pytest.raises(HamipyError, match="needs a queue"):
+        GpuSlice(queue_timeout=5)
+
+
+def test_run_returns_with_the_command_whoever_holds_its_pipes(small):
+    program = (
+        "import subprocess\n"
+        "for apart in 0, 1: print(subprocess.Popen(['sleep', '100'], start_new_session=apart).pid)"
+    )
+    member, apart = map(int, small.run([sys.executable, "-c", program], timeout=60).stdout.split())
+    psutil.Process(apart).kill()
+    with contextlib.suppress(psutil.NoSuchProcess):  # it has gone already
+        wait_until_dead(psutil.Process(member))
+
+
+def test_more_text_than_a_pipe_holds_passes_both_ways(small):
+    text = "x" * 3_000_000
+    result = small.run(["sh", "-c", r"tee /dev/stderr; printf '\377\r\n'"], input=text)
+    assert (result.stdout, result.stderr) == (text + "\ufffd\n", text)
+    assert small.run("true", input=text).returncode == 0
+
+
+def shown(made, added):
+    child = made.popen(["env", "-0"], env=added, stdout=subprocess.PIPE, text=True)
+    return dict(entry.split("=", 1) for entry in child.communicate()[0].split("\0")[:-1])
+
+
+def test_env_changes_nothing_that_the_library_reads(small, caplog):
+    sources = "".join(p.read_text() for p in (ROOT / "csrc").glob("s[hl]*/**/*.c"))
+    read = set(re.findall(r'(?:\[VAR_\w+\] = |getenv\()"(\w+)"', sources))
+    # The first three find a cache file only where no variable names one.
+    read -= {"POD_UID", "CONTAINER_NAME", "CONTAINER_VGPU_MOUNT"}
+    read -= {"LIBCUDA_LOG_LEVEL", "CUDA_LAUNCH_BLOCKING"}
+    read |= {"CUDA_DEVICE_SM_LIMIT_0", "HAMIPY_OUTER0_HAMIPY_DEVICES", "HAMIPY_SIM_STATE"}
+    with GpuSlice("1g", 30, [0], environment=small.environment).open() as made:
+        added = dict.fromkeys([*read, " HAMIPY_PARK", "SEED"], "7")
+        assert shown(made, added) == made.env | {"SEED": "7"}
+    assert "env= cannot change a slice's 'GPU_CORE_UTILIZATION_POLICY'" in caplog.text
+
+
+def test_a_copy_of_the_callers_environment_is_harmless_and_cards_can_only_be_hidden(lab, caplog):
+    lab.machine(cards=(8192,) * 3)
+    runner = host(lab).environment(CUDA_VISIBLE_DEVICES="0", CUDA_DEVICE_MEMORY_LIMIT="4g")
+    runner["GPU_CORE_UTILIZATION_POLICY"] = "disable"
+    with GpuSlice(cores=30, devices=[0, 1], environment=runner).open() as made:
+        seen = shown(made, {**runner, "SEED": "1"})
+        changed = {name for name in seen if seen[name] != made.env.get(name)}
+        assert (changed - {"LD_LIBRARY_PATH"}, caplog.text) == ({"SEED"}, "")
+        both = made.env["CUDA_VISIBLE_DEVICES"]
+        for wanted, got in {"1": "1", "": "", "1,2": both}.items():
+            assert shown(made, {"CUDA_VISIBLE_DEVICES": wanted})["CUDA_VISIBLE_DEVICES"] == got

@@ -31,11 +31,13 @@ def run_queued(
     timeout: float | None = None,
     simulated: bool = False,
     report: bool = False,
+    name: str = "",
 ) -> int:
     """Wait for room for all replicas, run them, and return the first failure's exit code.
 
     If a signal ended the job, minus its number is returned. `memory` is in bytes, and 0 takes a
-    whole card. `timeout` bounds the wait for the first start.
+    whole card. `timeout` bounds the wait for the first start. The job is called after `name`, or
+    else after its program.
     """
     options_position(command)  # Refuses a command whose containers would not be limited.
     with Store() as store:
@@ -43,7 +45,8 @@ def run_queued(
     if queue not in queues:
         hint = suggestion(queue, queues) or f"; there are: {', '.join(queues)}"
         raise QueueError(f"there is no queue {queue[:70]!r}{hint}")
-    manifest = _manifest(command, queue, _limits(queues[queue], memory, cores), replicas)
+    limits = _limits(queues[queue], memory, cores)
+    manifest = _manifest(name or os.path.basename(command[0]), command, queue, limits, replicas)
     notices: list[str] = []
     lifeline, held = os.pipe()
     try:
@@ -89,9 +92,9 @@ def _limits(queue: Queue, memory: int, cores: int) -> dict[str, int]:
 
 
 def _manifest(
-    command: Sequence[str], queue: str, limits: dict[str, int], replicas: int
+    name: str, command: Sequence[str], queue: str, limits: dict[str, int], replicas: int
 ) -> dict[str, Any]:
-    program = re.sub("[^a-z0-9]+", "-", os.path.basename(command[0]).lower())[:20].strip("-")
+    program = re.sub("[^a-z0-9]+", "-", name.lower())[:20].strip("-")
     container = {"name": "main", "command": list(command), "resources": {"limits": limits}}
     stopping = {"restartPolicy": "Never", "terminationGracePeriodSeconds": GRACE_SECONDS}
     pod = {"containers": [container], **stopping}
