@@ -1,3 +1,4 @@
+import os
 import shlex
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from hamipy.slice import CacheError
 from hamipy.slice.config import MAX_CARDS
 from hamipy.slice.foreground import Foreground, exit_like
 from hamipy.slice.launch import Slice
+from hamipy.slice.usage import Usage
 from hamipy.views.report import render_report
 from hamipy.views.text import size
 
@@ -17,14 +19,58 @@ from hamipy.views.text import size
 @options.memory
 @options.cores
 @options.devices
-@click.option("--cache", type=options.FILE, help="Keep the slice in this file, or join its slice.")
-@click.option("--mode", metavar="MODE", help="enforce, audit, off, or memory=MODE,cores=MODE.")
+@click.option(
+    "--cache",
+    type=options.FILE,
+    help="Keep the slice in this file, or join the slice that is there. A report then covers all "
+    "that the file has seen.",
+)
+@click.option(
+    "--mode",
+    metavar="MODE",
+    help="How the limits are kept: enforce, audit or off. For one mode each, write "
+    "memory=MODE,cores=MODE.",
+)
 @options.parkable
 @options.sim
-@click.option("--report", is_flag=True, help="End with what was used, and what would be enough.")
-@click.option("--queue", metavar="NAME", help="Wait for room in this queue; `default` exists.")
-@click.option("--replicas", type=click.IntRange(1, 1000), help="With --queue: start all, or none.")
-@click.option("--timeout", type=duration, help="With --queue: stop waiting after, say, 10m.")
+@click.option(
+    "--report",
+    is_flag=True,
+    help="At the end, print what the command used and the limit that would have been enough.",
+)
+@click.option(
+    "--report-json",
+    type=options.FILE,
+    help="Write the report to this file as JSON, even if the command fails. If the file is also "
+    "the baseline, only a run that passes replaces it. This implies --report.",
+)
+@click.option(
+    "--baseline",
+    type=options.FILE,
+    help="Fail if peak memory has grown past that of this JSON report, which must come from a "
+    "run that succeeded with no failed allocation. This implies --report.",
+)
+@click.option(
+    "--margin",
+    metavar="AMOUNT",
+    help="The growth that --baseline allows: a share such as 10%, or a size such as 200m. By "
+    "default it allows none.",
+)
+@click.option(
+    "--queue",
+    metavar="NAME",
+    help="Wait for room in this queue first. The queue `default` always exists.",
+)
+@click.option(
+    "--replicas",
+    type=click.IntRange(1, 1000),
+    help="With --queue, run this many copies, each in its own slice. All start together.",
+)
+@click.option(
+    "--timeout",
+    type=duration,
+    help="With --queue, stop waiting for room after this long, such as 10m.",
+)
 @click.argument("words", metavar="-- COMMAND...", nargs=-1, required=True)
 def command(
     memory: int,
@@ -35,6 +81,9 @@ def command(
     parkable: bool,
     sim: bool,
     report: bool,
+    report_json: Path | None,
+    baseline: Path | None,
+    margin: str | None,
     queue: str | None,
     replicas: int | None,
     timeout: float | None,
@@ -43,8 +92,22 @@ def command(
     """Run COMMAND in a slice of its own, and end as it ends.
 
     If COMMAND is `docker run` or `podman run`, the container is put in the slice.
+
+    The exit status is that of COMMAND, with these exceptions. It is 122 if COMMAND succeeded and
+    its peak memory grew past the baseline and the margin, 124 if the wait in a queue timed out, 126
+    if COMMAND cannot be run, and 127 if it is not found. It is 2 if an option or a file is refused,
+    or if COMMAND succeeded and its report cannot be stored, or compared with the baseline.
     """
     options.warn_if_tiny(memory)
+    if margin is not None and not baseline:
+        raise click.UsageError("--margin needs --baseline")
+    recorder = None
+    if report_json or baseline:
+        from hamipy.cli._baseline import Recorder
+
+        simulated = sim or bool(os.environ.get("HAMIPY_SIM_STATE"))
+        recorder = Recorder(report_json, baseline, "0" if margin is None else margin, simulated)
+        report = True
     if queue is not None:
         if devices or cache:
             raise click.UsageError("a queue chooses the card and the cache file itself")
@@ -55,7 +118,8 @@ def command(
             )
         from hamipy.queues.foreground import run_queued
 
-        exit_like(run_queued(words, queue, memory, cores, replicas or 1, timeout, sim, report))
+        status, runs = run_queued(words, queue, memory, cores, replicas or 1, timeout, sim, report)
+        exit_like(recorder.conclude(runs, status) if recorder else status)
     if replicas or timeout is not None:
         raise click.UsageError("--replicas and --timeout need --queue; `default` always exists")
     foreground = Foreground()
@@ -74,20 +138,22 @@ def command(
         _warn(made, memory, devices)
         status = foreground.run(made, words)
         made.keep_failures()
-        if report:
-            _report(made)
-    exit_like(status)
+        runs = _report(made) if report else []
+    exit_like(recorder.conclude(runs, status) if recorder else status)
 
 
 def _say(text: str) -> None:
     click.echo(text, err=True)
 
 
-def _report(made: Slice) -> None:
+def _report(made: Slice) -> list[tuple[int, Usage]]:
     try:
-        _say(render_report(made.usage()))
+        usage = made.usage()
     except CacheError as error:  # the command's status still counts
         _say(f"hamipy: there is no report: {error}")
+        return []
+    _say(render_report(usage))
+    return [(0, usage)]
 
 
 def _warn(made: Slice, memory: int, devices: tuple[str, ...]) -> None:

@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import contextlib
+import mmap
 import os
 import re
 import secrets
 import signal
 import sys
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
+
+import msgspec
 
 from hamipy.queues import processes, session, submit
 from hamipy.queues.manifests import Field
@@ -18,8 +22,29 @@ from hamipy.queues.resources import HAMI, MIB, VOLCANO, WHOLE_CARDS, suggestion
 from hamipy.queues.store import Store
 from hamipy.queues.supervisor import Attachment
 from hamipy.slice.container import options_position
+from hamipy.slice.usage import Usage
+from hamipy.views.report import render_report
 
 GRACE_SECONDS = 10
+
+
+class _Reports:
+    """The supervisor measures each replica, and passes the figures back in shared memory.
+
+    A pipe would not do: a supervisor closes the descriptors that it inherits.
+    """
+
+    def __init__(self) -> None:
+        self._shared = mmap.mmap(-1, 16 << 20)
+
+    def add(self, replica: int, pod: str, usage: Usage) -> None:
+        with contextlib.suppress(ValueError):  # It is full, after tens of thousands of restarts.
+            self._shared.write(msgspec.json.encode((replica, replace(usage, failures=()))) + b"\n")
+        print(f"{pod}:\n{render_report(usage)}", file=sys.stderr)
+
+    def read(self) -> list[tuple[int, Usage]]:
+        lines = self._shared[: self._shared.find(b"\0")].split(b"\n")[:-1]
+        return [msgspec.json.decode(line, type=tuple[int, Usage]) for line in lines]
 
 
 def run_queued(
@@ -32,12 +57,12 @@ def run_queued(
     simulated: bool = False,
     report: bool = False,
     name: str = "",
-) -> int:
+) -> tuple[int, list[tuple[int, Usage]]]:
     """Wait for room for all replicas, run them, and return the first failure's exit code.
 
     If a signal ended the job, minus its number is returned. `memory` is in bytes, and 0 takes a
     whole card. `timeout` bounds the wait for the first start. The job is called after `name`, or
-    else after its program.
+    else after its program. With `report`, each replica's number and usage are returned too.
     """
     options_position(command)  # Refuses a command whose containers would not be limited.
     with Store() as store:
@@ -48,10 +73,11 @@ def run_queued(
     limits = _limits(queues[queue], memory, cores)
     manifest = _manifest(name or os.path.basename(command[0]), command, queue, limits, replicas)
     notices: list[str] = []
+    reports = _Reports()
     lifeline, held = os.pipe()
     try:
         document = Field(manifest, "--queue", notices)
-        attachment = Attachment(lifeline, timeout, report)
+        attachment = Attachment(lifeline, timeout, reports.add if report else None)  # type: ignore[arg-type]
         applied = submit.apply([document], simulated=simulated, attachment=attachment)
         for line in [notice.split(": ", 3)[-1] for notice in notices] + applied.warnings:
             print(f"hamipy: {line}", file=sys.stderr)
@@ -61,7 +87,9 @@ def run_queued(
         os.close(held)
     with Store() as store:
         session.refresh(store)
-    return code
+    runs = reports.read()
+    # The peak of some replicas must not pass for that of all.
+    return code, runs if code or len(dict(runs)) == replicas else []
 
 
 def _attend(supervisor: int) -> int:
