@@ -20,7 +20,8 @@ unseen = [
 ]
 libraries = [(path, path.parent.relative_to(site)) for path in site.glob("hamipy/lib/**/*.so*")]
 # The metadata holds each package's licence, and the versions that `doctor` reads.
-packages = "hamipy cffi click cuda-bindings nvidia-ml-py psutil rich pygments markdown-it-py mdurl"
+packages = "hamipy cffi click cuda-bindings msgspec nvidia-ml-py psutil"
+packages += " rich pygments markdown-it-py mdurl"
 metadata = [entry for name in packages.split() for entry in copy_metadata(name)]
 
 analysis = Analysis(

@@ -13,7 +13,9 @@ from hamipy.probe.checks import Check, list_checks
 from hamipy.probe.checks.base import breach
 from hamipy.probe.child import Crashed, Hung, Interrupted
 from hamipy.probe.grant import read_grants
-from hamipy.probe.model import Card, Concluded, Finding, ProbeError, Report, Result, mib
+from hamipy.probe.identity import evidence_of, identify, read_enforcers
+from hamipy.probe.model import Concluded, Finding, ProbeError, Report, Result, mib
+from hamipy.probe.schema import Card
 from hamipy.probe.target import Options, Target
 from hamipy.probe.worker.driver import CudaError, Lacking
 from hamipy.probe.worker.paths import BadMemory
@@ -82,9 +84,15 @@ def run_probe(
             target = Target(options, os.environ if environment is None else environment, stack)
         except (Crashed, Hung) as error:
             raise ProbeError(f"Python does not start under LD_PRELOAD: {error}") from error
+        enforcers = read_enforcers(target.survey.enforcers)
         results = _run_all(target, checks, observer or Observer())
+        doubt = _doubt(target, list_checks(only, quick=quick), results)
+        if enforcers != read_enforcers(target.survey.enforcers):  # each check loads it anew
+            doubt = "the enforcer's file changed during the run"
+    simulated = sim or any(card.simulated for card in target.cards)
+    evidence = evidence_of(simulated, target.cards, target.computed)
     return Report(
-        simulated=sim or any(card.simulated for card in target.cards),
+        simulated=simulated,
         driver=target.survey.driver,
         enforcers=tuple(enforcer.path for enforcer in target.survey.enforcers),
         cards=tuple(target.cards),
@@ -92,9 +100,11 @@ def run_probe(
         started=started,
         seconds=time.monotonic() - began,
         proved=_proved(target, checks, results),
-        doubt=_doubt(target, list_checks(only, quick=quick), results),
+        doubt=doubt,
         modes=target.modes,
         grace=target.grace,
+        tested=identify(target.survey, enforcers, evidence, target.base),
+        not_run=tuple(check.name for check in list_checks() if check not in checks),
     )
 
 

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import os
 import re
 import uuid
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from hamipy.nvml import NvmlError, list_cards
+from hamipy.nvml import CardInfo, NvmlError, list_cards
 from hamipy.probe.child import Crashed, Hung, Patience, Worker
 from hamipy.probe.model import ProbeError
 from hamipy.probe.worker.driver import CudaError, Lacking
@@ -29,7 +29,8 @@ class Preload(NamedTuple):
     path: str
     source: str
     loaded: bool
-    hooks: bool
+    file: str
+    """The file that stands in for the driver, or nothing if this preload is no enforcer."""
     ours: bool
 
 
@@ -45,6 +46,8 @@ class Device(NamedTuple):
 class Survey:
     preloads: list[Preload] = field(default_factory=list)
     driver: str = ""
+    present: list[CardInfo] = field(default_factory=list)
+    """All that NVML lists, whether CUDA offers them or not."""
     devices: list[Device] = field(default_factory=list)
     """By CUDA ordinal."""
     fault: str = ""
@@ -52,7 +55,7 @@ class Survey:
 
     @property
     def enforcers(self) -> list[Preload]:
-        return [preload for preload in self.preloads if preload.hooks]
+        return [preload for preload in self.preloads if preload.file]
 
 
 def without_enforcers(environment: Mapping[str, str], seconds: float) -> dict[str, str]:
@@ -60,7 +63,7 @@ def without_enforcers(environment: Mapping[str, str], seconds: float) -> dict[st
     result = dict(environment)
     if result.get("LD_PRELOAD"):
         with Worker(environment, Patience(seconds)) as worker:
-            hooking = {entry["path"] for entry in worker.ask("preloads") if entry["hooks"]}
+            hooking = {entry["path"] for entry in worker.ask("preloads") if entry["file"]}
         entries = re.findall(r"[^ :]+", result["LD_PRELOAD"])
         result["LD_PRELOAD"] = ":".join(entry for entry in entries if entry not in hooking)
     return result
@@ -78,7 +81,9 @@ def take_survey(environment: Mapping[str, str], seconds: float, *, chosen: bool)
             survey.driver = f"{version // 1000}.{version % 1000 // 10}"
             if version < 12000:
                 raise ProbeError(f"the driver is for CUDA {survey.driver}; the probe needs 12.0")
-            survey.devices = _identify(worker.ask("devices"), environment)
+            with suppress(NvmlError):
+                survey.present = list_cards(environment)
+            survey.devices = _identify(worker.ask("devices"), survey.present)
         except Lacking as error:
             raise ProbeError(f"there is no usable NVIDIA driver: {error}. {_TRY_SIM}") from error
         except (CudaError, Crashed, Hung) as error:
@@ -93,11 +98,7 @@ def _refuse_rivals(enforcers: list[Preload]) -> None:
     asked = [preload for preload in enforcers if preload.source != SYSTEM_FILE]
     for rival in (preload for preload in enforcers if preload.source == SYSTEM_FILE):
         # Of two copies of our library only the first acts.
-        if not any(
-            (mine.ours and rival.ours)
-            or os.path.realpath(mine.path) == os.path.realpath(rival.path)
-            for mine in asked
-        ):
+        if not any((mine.ours and rival.ours) or mine.file == rival.file for mine in asked):
             wanted = f"beside {asked[0].path}" if asked else "despite --library none"
             raise ProbeError(
                 f"{SYSTEM_FILE} loads {rival.path} into every process, {wanted}, so the result "
@@ -106,11 +107,8 @@ def _refuse_rivals(enforcers: list[Preload]) -> None:
             )
 
 
-def _identify(devices: list[dict[str, str]], environment: Mapping[str, str]) -> list[Device]:
-    try:
-        known = {card.uuid.lower(): card for card in list_cards(environment)}
-    except NvmlError:
-        known = {}
+def _identify(devices: list[dict[str, str]], present: Sequence[CardInfo]) -> list[Device]:
+    known = {card.uuid.lower(): card for card in present}
     found = []
     for ordinal, device in enumerate(devices):
         text = str(uuid.UUID(device["uuid"]))

@@ -14,7 +14,8 @@ import psutil
 from hamipy import paths
 from hamipy.grants import Grant
 from hamipy.probe.child import Crashed, Hung, Patience, Worker
-from hamipy.probe.model import Card, ProbeError
+from hamipy.probe.model import ProbeError
+from hamipy.probe.schema import Card
 from hamipy.probe.survey import Device, take_survey, without_enforcers
 from hamipy.slice import (
     CacheError,
@@ -77,6 +78,8 @@ class Target:
         self.pids = {os.getpid()}
         self.contexts: dict[str, int] = {}
         """What a context really costs on each card so far measured; 0 if that cannot be told."""
+        self.computed: set[str] = set()
+        """The cards on which a kernel has given the right result."""
         self.base = sim_environment(environment) if options.sim else dict(environment)
         chosen = options.own_slice or options.library is not None
         if chosen:
@@ -96,7 +99,7 @@ class Target:
         if not self.cards and not (self.survey.fault and self.survey.enforcers):
             raise ProbeError(f"CUDA does not start: {self.survey.fault or 'it has no card'}")
         # A preload that is no enforcer may be what leads to the driver.
-        kept = (p.path for p in self.survey.preloads if p.source == "LD_PRELOAD" and not p.hooks)
+        kept = (p.path for p in self.survey.preloads if p.source == "LD_PRELOAD" and not p.file)
         plain = self.base | {"LD_PRELOAD": ":".join(kept)}
         self._outsider = stack.enter_context(Worker(plain, Patience(options.timeout)))
         self._outsider_lock = threading.Lock()

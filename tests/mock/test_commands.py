@@ -30,7 +30,7 @@ def test_the_quick_probe_gates_a_command_in_a_slice(mock, driver, cards):
     said = hamipy(host(mock), "run", *SLICE, "--", *HAMIPY, "probe", "--quick", "--", "echo", "in")
     assert said.startswith("in\n")
     assert said.count("refused at 2000 MiB of 2000 MiB") == cards
-    assert "The memory limit holds." in said
+    assert "The memory limit holds as far as checked (mock kernel driver)." in said
     assert [card.peak for card in mock.ledger().cards] == [2000 * MIB] * cards
 
 

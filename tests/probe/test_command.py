@@ -113,6 +113,7 @@ def test_a_system_preload_is_what_a_pod_tests(lab):
     done = with_system_preload(lab.pod("1000m", LD_PRELOAD=None), library, "--quick")
     assert done.returncode == 0, done.stdout
     assert "libvgpu.so by /etc/ld.so.preload" in done.stdout
+    assert f"{library}, by /etc/ld.so.preload" in done.stdout
     again = with_system_preload(lab.bare(), library, "--memory", "1g", "--quick")
     assert again.returncode == 0, "of two copies of our library, the chosen one acts"
 

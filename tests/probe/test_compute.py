@@ -4,7 +4,8 @@ import pytest
 
 from hamipy.probe.checks import compute
 from hamipy.probe.child import Patience, Worker
-from hamipy.probe.model import Finding, Share
+from hamipy.probe.model import Finding
+from hamipy.probe.schema import Share
 from hamipy.slice import CacheFile
 from tests.probe.kit import finding, probe
 from tests.support import MIB
@@ -104,7 +105,7 @@ def test_a_cap_that_is_off_by_policy_is_reported_as_that(lab):
     pod = lab.pod("1000m", cores=30, GPU_CORE_UTILIZATION_POLICY="disable")
     report = probe(pod, "memory.linear", "compute", expect_cores=30)
     assert [result.status for result in report.results] == ["pass"] + ["off"] * 6
-    assert report.headline.endswith("holds (simulated driver). The core cap is off by policy.")
+    assert "as far as checked (simulated driver). The core cap is off by policy." in report.headline
 
 
 @pytest.mark.parametrize(

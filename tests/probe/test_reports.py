@@ -6,11 +6,13 @@ from xml.etree import ElementTree
 
 from rich.console import Console
 
-from hamipy.probe.model import MIB, Boundary, Card, Finding, Report, Result, Share
+from hamipy.probe import schema
+from hamipy.probe.model import MIB, Finding, Report, Result
 from hamipy.probe.reports.data import render_json, render_junit
 from hamipy.probe.reports.page import render_page
 from hamipy.probe.reports.plain import render_plain
 from hamipy.probe.reports.terminal import print_table
+from hamipy.probe.schema import Boundary, Card, Enforcer, Share
 
 CARD = Card(0, 0, "GPU-1", "Card", 8192 * MIB, 2000 * MIB, 30)
 BOUNDARY = Boundary(2000 * MIB, 256 * MIB, 1872 * MIB, refused=False)
@@ -22,12 +24,15 @@ RESULTS = (
     Result("sharing.race", 0, Finding("unknown", "the card is full"), 0.1),
     Result("compute.long", 0, Finding("pass", "29.5%", share=SHARE), 2.0),
 )
-REPORT = Report(True, "12.2", ("/lib/libvgpu.so",), (CARD,), RESULTS, 0.0, 2.3)
+ENFORCER = Enforcer("/lib/libvgpu.so.1", "LD_PRELOAD", "5e" * 32, "0.1.7")
+TESTED = schema.Tested("simulator", (ENFORCER,), "0.2.9", "535.1", 1, "gpu-17", "h-1", "web", "ml")
+REPORT = Report(True, "12.2", ("/lib/libvgpu.so",), (CARD,), RESULTS, 0.0, 2.3, tested=TESTED)
 
 NASTY = "<script>x</script>\"'&]]>[bold][/nothing]\x1b[2J\0\nPASS forged\udc80\uffff"
 HOSTILE = replace(
     REPORT,
     enforcers=(NASTY,),
+    tested=schema.Tested("mock", (Enforcer(*[NASTY] * 4),), NASTY, NASTY, 1, *[NASTY] * 4),
     cards=(replace(CARD, name=NASTY),),
     results=(Result("memory.array", 0, Finding("unknown", *[NASTY] * 4, BOUNDARY), 0),),
 )
@@ -42,9 +47,20 @@ def tags_of(page):
 
 def test_plain_text():
     assert render_plain(REPORT).splitlines() == [
-        "hamipy probe: SIMULATED driver, no GPU, CUDA 12.2",
-        "enforcer: /lib/libvgpu.so",
-        "card 0: Card, 2000 MiB, 30% of the cores",
+        "evidence:         SIMULATED driver, no GPU",
+        "enforcer:         /lib/libvgpu.so.1, by LD_PRELOAD",
+        "enforcer version: hamipy 0.1.7",
+        "enforcer SHA-256: " + "5e" * 32,
+        "driver:           535.1, CUDA 12.2",
+        "card:             Card, 8192 MiB, GPU-1",
+        "limits:           2000 MiB, 30% of the cores",
+        "mode:             enforce",
+        "node:             gpu-17",
+        "host name:        h-1",
+        "pod:              ml/web",
+        "time:             1970-01-01T00:00:00+00:00",
+        "probe:            hamipy 0.2.9",
+        "checks:           4 of 4",
         "",
         "FAIL    memory.array  no refusal",
         "skip    memory.vmm    no VMM",
@@ -58,8 +74,20 @@ def test_plain_text():
         "  mend:         Upgrade.",
         "",
         "1 passed, 1 failed, 1 skipped, 1 unsure, in 2.3 s",
-        "The limits do not hold (simulated driver): memory.array failed.",
+        "The memory limit does not hold (simulated driver): memory.array failed. "
+        "Unsure: sharing.race. Skipped: memory.vmm.",
     ]
+
+
+def test_every_format_has_the_facts_and_what_was_not_checked():
+    screen = io.StringIO()
+    print_table(REPORT, Console(file=screen, width=60))
+    properties = ElementTree.fromstring(render_junit(REPORT)).iter("property")
+    junit = " ".join(one.get("value") for one in properties)
+    facts = ["libvgpu.so.1", "5e" * 32, "0.1.7", "0.2.9", "535.1", "GPU-1", "gpu-17", "web", "ml"]
+    facts += ["2000", "1970-01-01T00:00:00+00:00", "Skipped:"]
+    for text in (screen.getvalue(), junit, render_page(REPORT), render_json(REPORT)):
+        assert [fact for fact in facts if fact not in text.replace(str(2000 * MIB), "2000")] == []
 
 
 def test_junit_counts_each_kind_and_is_not_green_without_a_verdict():

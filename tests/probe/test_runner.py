@@ -27,7 +27,10 @@ def test_our_library_passes_every_check_and_the_truth_agrees(lab):
     assert unproved == {"views.nvidia-smi", *NEED_A_KERNEL_DRIVER}
     skipped = {(one.status, one.seen) for one in (finding(report, n) for n in NEED_A_KERNEL_DRIVER)}
     assert skipped == {("skip", "the simulator has no kernel driver")}
-    assert report.headline == "The memory limit holds (simulated driver)."
+    assert report.headline == (
+        "The memory limit holds as far as checked (simulated driver). No core cap is set. "
+        "Skipped: views.nvidia-smi, 4 of the 23 memory checks."
+    )
     boundary = finding(report, "memory.linear").boundary
     assert (boundary.other, boundary.written) == (256 * MIB, 1744 * MIB)
     truth = lab.sim.truth()

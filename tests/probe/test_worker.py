@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from hamipy.probe.worker import implicit, load, structs
+from hamipy.probe.worker import implicit, load, structs, witness
 from tests.support import compile_c, download
 
 
@@ -58,8 +58,9 @@ def test_the_real_ptxas_assembles_the_kernel(tmp_path, toolkit, card):
         (implicit.WITH_MALLOC, "8 bytes gmem"),
         (implicit.WITH_FRAME, "4096 bytes stack frame"),
         (implicit.WITH_TABLE, "4096 bytes gmem"),
+        (witness.PTX, "4 bytes gmem"),
     ],
-    ids=["heap", "stack", "lazy-code"],
+    ids=["heap", "stack", "lazy-code", "witness"],
 )
 def test_the_real_ptxas_keeps_what_takes_memory(tmp_path, toolkit, card, text, kept):
     assert kept in assemble(tmp_path, toolkit, card, implicit.sized(text, 4096).decode())

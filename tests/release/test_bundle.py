@@ -1,5 +1,6 @@
 """The bundle in a pod's place: offline, not root, and with nothing installed but glibc 2.17."""
 
+import hashlib
 import json
 import os
 import platform
@@ -124,6 +125,14 @@ def test_the_probe_runs_on_the_simulator_that_it_carries(hamipy, lab):
     options = ["--sim", "--memory", "1g", "--quick", "--html", "/tmp/report.html"]
     assert "holds" in succeeded(hamipy("probe", *options, HAMIPY_HOME="/tmp/home"))
     assert "memory.linear" in (lab.folder / "report.html").read_text()
+
+
+def test_the_probe_names_the_pods_library_and_compares_reports(hamipy, pod, image, lab):
+    report = succeeded(hamipy("probe", "--json", "--only", "injection", **pod))
+    (lab.folder / "a.json").write_text(report)
+    shown = succeeded(hamipy("probe", "--compare", "/tmp/a.json", "/tmp/a.json"))
+    assert shown.count(hashlib.sha256((image / "libvgpu.so").read_bytes()).hexdigest()) == 2
+    assert json.loads(report)["tested"]["probe_version"] in succeeded(hamipy("--version"))
 
 
 def test_smi_why_and_doctor_read_the_pods_slice(hamipy, pod, lab):

@@ -15,6 +15,7 @@ class Check:
     name: str
     """Its group, a dot, and its own name."""
     summary: str
+    """One sentence on what a pass shows, for `--list` and the manual."""
     on_card: Callable[[Bench], Finding] | None = None
     on_slice: Callable[[Target], Finding] | None = None
     quick: bool = False

@@ -11,7 +11,8 @@ from typing import Any
 from hamipy.probe.bench import LARGEST_CONTEXT, RESERVE, Bench
 from hamipy.probe.checks.base import Check, breach
 from hamipy.probe.child import Worker
-from hamipy.probe.model import MIB, Concluded, Finding, Share
+from hamipy.probe.model import MIB, Concluded, Finding
+from hamipy.probe.schema import Share
 from hamipy.probe.target import entry_of, snapshot_of
 from hamipy.probe.worker.driver import OUT_OF_MEMORY, CudaError
 
@@ -170,7 +171,7 @@ def judge(bench: Bench, share: Share, what: str) -> Finding:
 
 
 CHECKS = [
-    Check(f"compute.{name}", f"The core cap holds for {what}", partial(measure, start, what))
+    Check(f"compute.{name}", f"The core cap holds for {what}.", partial(measure, start, what))
     for name, start, what in (
         ("short", partial(_kernels, 100_000, 0), "kernels of 0.1 ms"),
         ("long", partial(_kernels, 20_000_000, 0), "kernels of 20 ms"),

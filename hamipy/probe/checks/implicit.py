@@ -95,8 +95,8 @@ def _breach(bench: Bench, seen: str, expected: str, cause: str) -> Finding:
 
 CHECKS = [
     *(
-        Check(f"memory.{kind}", f"The limit holds for {what}", partial(at_launch, kind))
+        Check(f"memory.{kind}", f"The memory limit holds for {what}.", partial(at_launch, kind))
         for kind, what in KINDS.items()
     ),
-    Check("memory.reset", "Memory that outlives a reset counts once", reset),
+    Check("memory.reset", "Memory that outlives a context's reset counts exactly once.", reset),
 ]

@@ -6,7 +6,8 @@ import os
 from dataclasses import replace
 
 from hamipy.probe.checks.base import Check, breach
-from hamipy.probe.model import MIB, Card, Finding, mib
+from hamipy.probe.model import MIB, Finding, mib
+from hamipy.probe.schema import Card
 from hamipy.probe.target import CACHE_VARIABLE, Target, entry_of, snapshot_of
 from hamipy.slice import Snapshot
 
@@ -144,9 +145,9 @@ def _stale(target: Target, snapshot: Snapshot) -> Finding | None:
 CHECKS = [
     Check(f"injection.{function.__name__}", summary, on_slice=function, quick=True)
     for function, summary in (
-        (variables, "Limits are injected, and are the ones requested"),
-        (library, "An enforcer is loaded into new processes"),
-        (start, "CUDA starts under the enforcer"),
-        (cache, "The cache file is usable, and holds the same limits"),
+        (variables, "Every card has a limit, and it is the one that was requested."),
+        (library, "A preloaded library stands in for the driver in new processes."),
+        (start, "CUDA starts under the enforcer."),
+        (cache, "The cache file can be written, and holds no stale limit."),
     )
 ]

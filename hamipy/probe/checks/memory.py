@@ -9,7 +9,8 @@ from functools import partial
 from hamipy.probe.bench import LINEAR, TOLERANCE, Bench, Fill, Path
 from hamipy.probe.checks.base import Check, breach
 from hamipy.probe.child import Worker
-from hamipy.probe.model import MIB, Boundary, Concluded, Finding, mib
+from hamipy.probe.model import MIB, Concluded, Finding, mib
+from hamipy.probe.schema import Boundary
 from hamipy.probe.target import entry_of, snapshot_of
 from hamipy.probe.worker.driver import OUT_OF_MEMORY, Lacking
 
@@ -160,7 +161,7 @@ CHECKS = [
     *(
         Check(
             f"memory.{path.name}",
-            f"The boundary for {call}",
+            f"The memory limit holds for {call}.",
             partial(boundary, path, "resolver", call),
             quick=path == LINEAR,
             boundary=True,
@@ -170,13 +171,15 @@ CHECKS = [
     *(
         Check(
             f"memory.via-{name}",
-            f"The boundary for {call}",
+            f"The memory limit holds for {call}.",
             partial(boundary, path, route, call),
             boundary=True,
         )
         for name, (path, route, call) in ROUTES.items()
     ),
-    Check("memory.odd-sizes", "A request is charged its whole pages", odd_sizes, boundary=True),
-    Check("memory.contexts", "A second context counts against the limit", contexts),
-    Check("memory.release", "Freed memory comes back, on every path", release),
+    Check(
+        "memory.odd-sizes", "A request is charged for its whole pages.", odd_sizes, boundary=True
+    ),
+    Check("memory.contexts", "A second context counts against the limit.", contexts),
+    Check("memory.release", "Freed memory can be allocated again, on every path.", release),
 ]

@@ -38,4 +38,4 @@ def whole(bench: Bench) -> Finding:
     return Finding("pass", f"{seen}, as when alone")
 
 
-CHECKS = [Check("neighbours.whole", "Filling one slice leaves another whole", whole)]
+CHECKS = [Check("neighbours.whole", "A slice gets all its memory beside a full one.", whole)]

@@ -88,7 +88,7 @@ def _within(bench: Bench, began: float) -> bool:
 
 
 CHECKS = [
-    Check("sharing.budget", "Two processes share one limit", budget),
-    Check("sharing.race", "Of two that race for the last bytes, one wins", race),
-    Check("sharing.kill", "A killed process stops counting", kill),
+    Check("sharing.budget", "Two processes share one memory limit.", budget),
+    Check("sharing.race", "Of two processes that race for the last bytes, exactly one wins.", race),
+    Check("sharing.kill", "A killed process's memory goes back to the slice.", kill),
 ]

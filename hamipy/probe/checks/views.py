@@ -5,6 +5,7 @@ from __future__ import annotations
 import shutil
 import subprocess
 from collections.abc import Callable
+from functools import partial
 
 from hamipy.probe.bench import LARGEST_CONTEXT, TOLERANCE, Bench
 from hamipy.probe.checks.base import Check, breach
@@ -50,7 +51,7 @@ def _smi(bench: Bench, worker: Worker) -> Views:
         uuid, *figures = (cell.strip() for cell in row.split(","))
         if uuid == bench.card.uuid and len(figures) == 2 and all(map(str.isdecimal, figures)):
             return {"nvidia-smi": (int(figures[0]) * MIB, int(figures[1]) * MIB)}
-    if done.returncode and "simulated" not in bench.card.name.lower():
+    if done.returncode and not bench.card.simulated:
         raise SmiFailed(f"nvidia-smi ended with status {done.returncode}: {output[-200:]}")
     raise Lacking("nvidia-smi gives no memory figures for this card")
 
@@ -111,7 +112,14 @@ def _wrong_free(
 
 
 CHECKS = [
-    Check("views.cuda", "CUDA's total and free are the slice's", lambda b: _judge(b, _cuda)),
-    Check("views.nvml", "NVML's, in both versions, are too", lambda b: _judge(b, _nvml)),
-    Check("views.nvidia-smi", "So are those of the real nvidia-smi", lambda b: _judge(b, _smi)),
+    Check(
+        f"views.{name}",
+        f"{source} gives the slice's total and free memory.",
+        partial(_judge, read=read),
+    )
+    for name, source, read in (
+        ("cuda", "CUDA", _cuda),
+        ("nvml", "NVML, in both versions of its call,", _nvml),
+        ("nvidia-smi", "The real nvidia-smi", _smi),
+    )
 ]

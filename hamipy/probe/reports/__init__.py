@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from hamipy.probe.model import Card, Report, Result, mib
+from hamipy.probe.model import Report, Result
 
 LABELS = {"pass": "PASS", "fail": "FAIL", "skip": "skip", "off": "OFF", "unknown": "UNSURE"}
 
@@ -15,21 +15,6 @@ def printable(text: str) -> str:
 def title_of(report: Report, result: Result) -> str:
     several = len(report.cards) > 1 and result.card is not None
     return f"{result.check} [card {result.card}]" if several else result.check
-
-
-def describe_card(card: Card) -> str:
-    memory = mib(card.memory) if card.memory else "no memory limit"
-    cores = f"{card.cores}% of the cores" if card.cores else "no core cap"
-    return printable(f"card {card.index}: {card.name}, {memory}, {cores}")
-
-
-def describe_run(report: Report) -> list[str]:
-    driver = "SIMULATED driver, no GPU" if report.simulated else "NVIDIA driver"
-    return [
-        f"hamipy probe: {driver}, CUDA {report.driver or 'unknown'}",
-        printable(f"enforcer: {', '.join(report.enforcers) or 'none'}"),
-        *map(describe_card, report.cards),
-    ]
 
 
 def tally(report: Report) -> str:

@@ -4,56 +4,40 @@ from __future__ import annotations
 
 import json
 from dataclasses import asdict
-from datetime import datetime, timezone
 from typing import Any
 from xml.etree import ElementTree
 
 from hamipy.probe.model import Report
-from hamipy.probe.reports import describe_run, printable, title_of
+from hamipy.probe.reports import printable, title_of
+from hamipy.probe.reports.facts import document_of, fact_lines, facts_of
+from hamipy.probe.schema import VERSION, Comparison, Outcome
 
-VERSION = 1
-"""Raised when a field goes or changes its meaning. New fields may come at any time."""
 _ELEMENTS = {"fail": "failure", "unknown": "error", "skip": "skipped", "off": "skipped"}
 
 
-def started_at(report: Report) -> str:
-    return datetime.fromtimestamp(report.started, timezone.utc).isoformat(timespec="seconds")
-
-
 def to_document(report: Report) -> dict[str, Any]:
-    return {
-        "version": VERSION,
-        "verdict": report.verdict,
-        "exit_code": report.exit_code,
-        "headline": report.headline,
-        "proved": report.proved,
-        "mode": report.modes._asdict(),
-        "grace": report.grace,
-        "simulated": report.simulated,
-        "cuda_version": report.driver,
-        "enforcers": report.enforcers,
-        "started": started_at(report),
-        "seconds": round(report.seconds, 3),
-        "cards": [asdict(card) for card in report.cards],
-        "results": [
-            {"check": r.check, "card": r.card, "seconds": round(r.seconds, 3), **asdict(r.finding)}
-            for r in report.results
-        ],
-    }
+    return asdict(document_of(report))
+
+
+def to_json(record: Outcome | Comparison) -> str:
+    return json.dumps(asdict(record), indent=2) + "\n"
 
 
 def render_json(report: Report) -> str:
-    return json.dumps(to_document(report), indent=2) + "\n"
+    return to_json(document_of(report))
 
 
 def render_error_json(message: str) -> str:
-    document = {"version": VERSION, "verdict": "error", "exit_code": 2, "headline": message}
-    return json.dumps(document, indent=2) + "\n"
+    return to_json(Outcome(VERSION, "error", 2, message))
 
 
 def render_junit(report: Report) -> str:
-    suite = ElementTree.Element("testsuite", name="hamipy probe", timestamp=started_at(report)[:19])
+    document = document_of(report)
+    suite = ElementTree.Element("testsuite", name="hamipy probe", timestamp=document.started[:19])
     suite.set("time", f"{report.seconds:.3f}")
+    properties = ElementTree.SubElement(suite, "properties")
+    for label, text in (facts_of(document) | {"verdict": report.headline}).items():
+        ElementTree.SubElement(properties, "property", name=label, value=printable(text))
     for result in report.results:
         group = f"hamipy.probe.{result.check.partition('.')[0]}"
         case = ElementTree.SubElement(suite, "testcase", classname=group)
@@ -68,7 +52,8 @@ def render_junit(report: Report) -> str:
     counted = {"tests": ".", "failures": "failure", "errors": "error", "skipped": "skipped"}
     for name, tag in counted.items():
         suite.set(name, str(len(suite.findall(f"testcase/{tag}"))))
-    summary = [*describe_run(report), printable(report.headline)]
+    # Some CI systems show no properties.
+    summary = map(printable, [*fact_lines(report), report.headline])
     ElementTree.SubElement(suite, "system-out").text = "\n".join(summary)
     root = ElementTree.Element("testsuites")
     root.append(suite)

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import html
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
-from hamipy.probe.model import Boundary, Report, Result, Share, mib
-from hamipy.probe.reports import LABELS, describe_run, printable, tally, title_of
-from hamipy.probe.reports.data import started_at
+from hamipy.probe.model import Report, Result, mib, sentences
+from hamipy.probe.reports import LABELS, printable, tally, title_of
+from hamipy.probe.reports.facts import document_of, facts_of
+from hamipy.probe.schema import Boundary, Share
 from hamipy.views.page import document
 
 _LEFT, _TOP, _WIDTH, _HEIGHT = 70, 14, 860, 220
@@ -93,10 +94,14 @@ def _shares(index: int, results: Sequence[Result]) -> str:
     )
 
 
+def _terms(parts: Iterable[tuple[str, str]]) -> str:
+    terms = "".join(f"<dt>{label}</dt><dd>{_escape(text)}</dd>" for label, text in parts)
+    return f"<dl>{terms}</dl>"
+
+
 def _row(report: Report, result: Result) -> str:
     parts = result.finding.explain()
-    terms = "".join(f"<dt>{label}</dt><dd>{_escape(text)}</dd>" for label, text in parts)
-    detail = f"<dl>{terms}</dl>" if len(parts) > 1 else _escape(result.finding.seen)
+    detail = _terms(parts) if len(parts) > 1 else _escape(result.finding.seen)
     return (
         f'<tr><th scope="row">{_escape(title_of(report, result))}</th>'
         f'<td class="label {result.status}">{LABELS[result.status]}</td><td>{detail}</td></tr>'
@@ -108,10 +113,11 @@ def render_page(report: Report) -> str:
     for card in report.cards:
         results = [result for result in report.results if result.card == card.index]
         figures += _boundaries(card.index, results) + _shares(card.index, results)
-    facts = [*describe_run(report), f"{started_at(report)}: {tally(report)}"]
+    verdict, *coverage = sentences(report)
     rows = "\n".join(_row(report, result) for result in report.results)
-    body = f"""<h1 class="{report.verdict}">{_escape(report.headline)}</h1>
-<p>{"<br>".join(map(_escape, facts))}</p>
+    body = f"""<h1 class="{report.verdict}">{_escape(verdict)}</h1>
+<p>{_escape(" ".join(coverage))}</p>
+{_terms(facts_of(document_of(report)).items())}
 {figures}
-<h2>Checks</h2><table class="checks">{rows}</table>"""
+<h2>Checks</h2><p>{tally(report)}</p><table class="checks">{rows}</table>"""
     return document(f"hamipy probe: {report.verdict}", body)

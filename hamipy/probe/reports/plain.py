@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from hamipy.probe.model import Report, Result
-from hamipy.probe.reports import LABELS, describe_run, printable, tally, title_of
+from hamipy.probe.reports import LABELS, printable, tally, title_of
+from hamipy.probe.reports.facts import fact_lines
 
 
 def explanations(report: Report) -> list[tuple[list[str], Result]]:
@@ -20,7 +21,7 @@ def explanations(report: Report) -> list[tuple[list[str], Result]]:
 def render_plain(report: Report) -> str:
     titles = [title_of(report, result) for result in report.results]
     width = max(map(len, titles))
-    lines = [*describe_run(report), ""]
+    lines = [*fact_lines(report), ""]
     for title, result in zip(titles, report.results, strict=True):
         lines.append(f"{LABELS[result.status]:6}  {title:{width}}  {result.finding.seen}")
     for names, result in explanations(report):

@@ -10,10 +10,12 @@ from rich.table import Table
 from rich.text import Text
 
 from hamipy.probe.checks import Check
-from hamipy.probe.model import Card, Report, Result
-from hamipy.probe.reports import LABELS, describe_run, printable, tally, title_of
+from hamipy.probe.model import Report, Result
+from hamipy.probe.reports import LABELS, printable, tally, title_of
+from hamipy.probe.reports.facts import fact_lines
 from hamipy.probe.reports.plain import explanations
 from hamipy.probe.runner import Observer
+from hamipy.probe.schema import Card
 
 STYLES = {"pass": "green", "fail": "bold red", "skip": "dim", "off": "cyan", "unknown": "yellow"}
 
@@ -44,8 +46,8 @@ def _text(text: str, style: str = "") -> Text:
 
 
 def print_table(report: Report, console: Console) -> None:
-    for line in describe_run(report):
-        console.print(_text(line))
+    for line in fact_lines(report):
+        console.print(_text(line), soft_wrap=True)  # so that a hash can be copied whole
     table = Table("Check", "Result", "Seen", box=box.SIMPLE_HEAD, pad_edge=False)
     table.columns[0].no_wrap = table.columns[1].no_wrap = True
     for result in report.results:

@@ -33,16 +33,23 @@ def symbol_at(address: int) -> str:
     return os.fsdecode(_origin(address).name or b"")
 
 
-def _describe(entry: str, source: str) -> dict[str, Any]:
+def _own_hooks(entry: str) -> dict[str, str] | None:
+    """The file that holds each hook, or None if the entry is not loaded."""
     try:
         handle = ctypes.CDLL(entry, os.RTLD_NOLOAD | os.RTLD_LAZY)._handle
     except OSError:
-        return {"path": entry, "source": source, "loaded": False, "hooks": False, "ours": False}
+        return None
     # A look-up on a handle also searches its dependencies, of which the driver may be one.
     files = {name: file_of(plain_dlsym(handle, name)) for name in _HOOKS}
-    own = {name for name, file in files.items() if file and not _is_driver(file)}
-    ours = "hamipy_enforcer" in own
-    return {"path": entry, "source": source, "loaded": True, "hooks": bool(own), "ours": ours}
+    return {name: file for name, file in files.items() if file and not _is_driver(file)}
+
+
+def _describe(entry: str, source: str) -> dict[str, Any]:
+    own = _own_hooks(entry)
+    # The loader's answer, since an entry may be a bare name, a link, or hold `$LIB`.
+    file = os.path.realpath(next(iter(own.values()))) if own else ""
+    ours = "hamipy_enforcer" in (own or ())
+    return {"path": entry, "source": source, "loaded": own is not None, "file": file, "ours": ours}
 
 
 def _is_driver(file: str) -> bool:

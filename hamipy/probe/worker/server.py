@@ -14,6 +14,7 @@ from hamipy.probe.worker.load import BATCH_NS, Load
 from hamipy.probe.worker.paths import PAGE, BadMemory, Block, Paths
 from hamipy.probe.worker.preloads import list_preloads
 from hamipy.probe.worker.truth import true_memory
+from hamipy.probe.worker.witness import computes
 
 _PR_SET_PDEATHSIG, _SIGKILL = 1, 9
 
@@ -71,6 +72,10 @@ class Session:
         """The blocks are left to the end of the process, since their stream goes too."""
         self.blocks.clear()
         self.cu.cuDevicePrimaryCtxReset_v2(self.device)
+
+    def computes(self) -> bool:
+        """Past the enforcer, which might hold the launch back."""
+        return computes(Driver("bare"))
 
     def add_context(self) -> None:
         self.cu.get("cuCtxCreate_v3", None, 0, 0, self.device)
