@@ -29,6 +29,7 @@ class Recorder:
     def __init__(
         self, output: Path | None, baseline: Path | None, margin: str, simulated: bool
     ) -> None:
+        output = Path("/dev/stdout") if str(output) == "-" else output
         self.output, self.baseline, self.margin = output, baseline, margin
         if baseline:
             stored = run_report.read(baseline)

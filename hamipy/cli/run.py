@@ -41,8 +41,8 @@ from hamipy.views.text import size
 @click.option(
     "--report-json",
     type=options.FILE,
-    help="Write the report to this file as JSON, even if the command fails. If the file is also "
-    "the baseline, only a run that passes replaces it. This implies --report.",
+    help="Write the report to this file as JSON, even if the command fails; `-` is stdout. If the "
+    "file is also the baseline, only a run that passes replaces it. This implies --report.",
 )
 @click.option(
     "--baseline",

@@ -17,13 +17,16 @@ import socket
 import subprocess
 import sys
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import NamedTuple
+
+import psutil
 
 from hamipy.errors import HamipyError
 from hamipy.queues import leftovers, processes
 from hamipy.queues.leftovers import JOB_VARIABLE
+from hamipy.queues.machine import JOB_LABEL
 from hamipy.queues.model import QueueError
 from hamipy.slice import CacheFile, Snapshot
 from hamipy.slice.capture import GRACE_SECONDS
@@ -48,8 +51,6 @@ class QueuedSlice(Slice):
     """The slice of a job that lasts until `close`. Making one waits for room."""
 
     def __init__(self, request: Request, environment: Mapping[str, str]) -> None:
-        from hamipy.queues.machine import JOB_LABEL
-
         home, self._job = home_of(environment), ""
         with contextlib.ExitStack() as stack:
             self._line, theirs = map(stack.enter_context, socket.socketpair())
@@ -159,11 +160,26 @@ def hold(submitter: int) -> None:
     if processes.drain(signals):  # Or else an evicted job would start again, for nobody.
         with contextlib.suppress(ProcessLookupError):
             os.kill(submitter, _LEAVE)
-    processes.send(leftovers._marked(job), signal.SIGTERM)
+    _stop_processes(job)
+    for client in set(clients.splitlines()):
+        leftovers.stop_containers(json.loads(client), leftovers.label(job, 0), None)
+
+
+def _stop_processes(job: str) -> None:
+    def find(known: Iterable[psutil.Process] = ()) -> set[psutil.Process]:
+        # Children too: one that sets its title, as vLLM's do, has written over its variables.
+        roots = {*leftovers._marked(job), *filter(_is_alive, known)}
+        return roots.union(*(filter(_is_alive, processes.descendants(one.pid)) for one in roots))
+
+    processes.send(left := find(), signal.SIGTERM)
     deadline = time.monotonic() + GRACE_SECONDS
-    while left := leftovers._marked(job):
+    while left and (left := find(left)):
         if time.monotonic() > deadline:
             processes.send(left, signal.SIGKILL)
         time.sleep(0.02)
-    for client in set(clients.splitlines()):
-        leftovers.stop_containers(json.loads(client), leftovers.label(job, 0), None)
+
+
+def _is_alive(process: psutil.Process) -> bool:
+    with contextlib.suppress(psutil.Error):
+        return bool(process.is_running() and process.status() != psutil.STATUS_ZOMBIE)
+    return False

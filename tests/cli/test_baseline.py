@@ -110,7 +110,7 @@ def test_a_mistake_is_one_line_and_runs_nothing(lab, option):
 
 
 def test_a_failed_command_keeps_its_status_and_its_report_can_go_to_a_stream(lab):
-    result = host(lab).run(*HAMIPY, "run", "--report-json=/dev/stdout", "sh", "-c", "exit 7")
+    result = host(lab).run(*HAMIPY, "run", "--report-json=-", "sh", "-c", "exit 7")
     assert (result.returncode, json.loads(result.stdout)["status"]) == (7, 7)
 
 

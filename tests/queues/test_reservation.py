@@ -62,7 +62,7 @@ import hamipy, signal
 signal.signal(signal.SIGINT, signal.default_int_handler)
 gpu = hamipy.GpuSlice(**{LARGE})
 with gpu.open() as first:
-    print(first.popen(["sleep", "600"], start_new_session=True).pid, flush=True)
+    first.popen(["sh", "-c", "env -i sh -c 'echo $$; exec sleep 600'; true"])
     gpu.run("true")"""
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     with subprocess.Popen([sys.executable, "-c", program], **pipes) as caller:
