@@ -9,7 +9,7 @@ from __future__ import annotations
 import ctypes
 import os
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from ctypes import byref, c_char_p, c_int, c_uint, c_ulonglong, c_void_p
 from functools import cache
 from typing import Any, NamedTuple
@@ -20,6 +20,7 @@ _GLIBC_VERSIONS = (b"GLIBC_2.34", b"GLIBC_2.2.5", b"GLIBC_2.17")
 _FUNCTION_NOT_FOUND = 13
 _CHILD_SECONDS = 60
 _PROCESSES_MAX = 2048
+_TEXT_MAX = 96
 _NOT_AVAILABLE = 2**64 - 1
 
 
@@ -56,6 +57,19 @@ class CardInfo(NamedTuple):
     @property
     def simulated(self) -> bool:
         return "simulated" in self.name.lower()
+
+
+class Question(NamedTuple):
+    """A call of NVML that fills memory, for what `CardInfo` lacks."""
+
+    call: str
+    arguments: tuple[int, ...] = ()
+    """Those between the card and the outputs."""
+    outputs: int = 1
+    """How many pointers it takes. They are 8 bytes apart in the answer."""
+    first_word: int = 0
+    """What NVML reads there first: a structure's version, a field's id, or a list's room."""
+    is_text: bool = False
 
 
 class _Memory(ctypes.Structure):
@@ -110,9 +124,19 @@ class _Nvml:
         return None if failed else total.value
 
     def text(self, name: str, *arguments: Any) -> str:
-        buffer = ctypes.create_string_buffer(96)
+        buffer = ctypes.create_string_buffer(_TEXT_MAX)
         failed = self.call(name, *arguments, buffer, len(buffer))
         return "" if failed else buffer.value.decode(errors="replace")
+
+    def answer(self, index: int, question: Question) -> bytes | None:
+        device, words = c_void_p(), (c_uint * 1024)(question.first_word)
+        if self.call("nvmlDeviceGetHandleByIndex_v2", index, byref(device)):
+            return None
+        card = [device] * question.call.startswith("nvmlDevice")
+        outputs = [byref(words, 8 * place) for place in range(question.outputs)]
+        room = [_TEXT_MAX] * question.is_text
+        failed = self.call(question.call, *card, *question.arguments, *outputs, *room)
+        return None if failed else bytes(words)[:_TEXT_MAX]
 
     def memory(self, device: c_void_p) -> tuple[int | None, int | None, int | None, int | None]:
         # Version 2 first: NVML may answer version 1 through the exported, and so hooked, name.
@@ -174,30 +198,39 @@ def _started(pid: int) -> _Nvml:
     return nvml
 
 
-def _read_here() -> list[CardInfo]:
+def _cards() -> list[tuple[Any, ...]]:
     nvml = _started(os.getpid())
     cards = map(nvml.card, range(nvml.number("nvmlDeviceGetCount_v2") or 0))
-    return [card for card in cards if card and card.uuid]
+    return [tuple(card) for card in cards if card and card.uuid]
 
 
-def _report() -> None:
+def _answers(indices: list[int], questions: list[tuple[Any, ...]]) -> list[list[bytes | None]]:
+    nvml = _started(os.getpid())
+    return [[nvml.answer(index, Question(*one)) for one in questions] for index in indices]
+
+
+def _report(read: Callable[..., object], arguments: tuple[Any, ...]) -> None:
     try:
-        print(repr([tuple(card) for card in _read_here()]))
+        print(repr(read(*arguments)))
     except NvmlError as error:
         sys.exit(str(error))
 
 
-def _read_in_child(environment: Mapping[str, str]) -> list[CardInfo]:
+def _read(environment: Mapping[str, str], read: Callable[..., object], *arguments: Any) -> Any:
+    """A process can load only one driver, so a child reads an environment that names another."""
+    if _driver_choice(environment) == _driver_choice(os.environ) == _choice_at_start():
+        return read(*arguments)
     import ast
     import subprocess
 
-    program = "import sys; sys.path.append(sys.argv[1]); import hamipy.nvml as n; n._report()"
+    program = "import sys; sys.path.append(sys.argv[1]); import hamipy.nvml as n; "
+    program += f"n._report(n.{read.__name__}, {arguments!r})"
     root = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
     try:
         child = subprocess.run(
             [sys.executable, "-I", "-S", "-X", "utf8", "-c", program, root],
-            env=environment,
             stdin=subprocess.DEVNULL,
+            env=environment,
             capture_output=True,
             encoding="utf-8",
             errors="replace",
@@ -209,7 +242,7 @@ def _read_in_child(environment: Mapping[str, str]) -> list[CardInfo]:
         raise NvmlError(f"cannot start Python to ask NVML ({error})") from error
     if child.returncode:
         raise NvmlError("; ".join(child.stderr.splitlines()[-2:]) or "NVML crashed")
-    return [CardInfo(*fields) for fields in ast.literal_eval(child.stdout)]
+    return ast.literal_eval(child.stdout)
 
 
 def _driver_choice(environment: Mapping[str, str]) -> dict[str, str]:
@@ -233,13 +266,23 @@ def _choice_at_start() -> dict[str, str] | None:
 def list_cards(environment: Mapping[str, str] | None = None) -> list[CardInfo]:
     """The cards that a process with this environment has, in NVML's order.
 
-    Raises NvmlError where there is no driver. A process can load only one driver, so an
-    environment that names another, such as a simulator, is read by a child.
+    Raises NvmlError where there is no driver.
     """
     environment = os.environ if environment is None else environment
-    if _driver_choice(environment) == _driver_choice(os.environ) == _choice_at_start():
-        return _read_here()
-    return _read_in_child(environment)
+    return [CardInfo(*fields) for fields in _read(environment, _cards)]
+
+
+def ask(
+    environment: Mapping[str, str], indices: list[int], questions: Sequence[Question]
+) -> dict[int, dict[Question, bytes]]:
+    """What each of these cards answers. A question that it cannot answer is left out."""
+    if not (indices and questions):
+        return {index: {} for index in indices}
+    answers = _read(environment, _answers, indices, list(map(tuple, questions)))
+    return {
+        index: {question: got for question, got in zip(questions, row, strict=True) if got}
+        for index, row in zip(indices, answers, strict=True)
+    }
 
 
 def split_instances(cards: Sequence[CardInfo]) -> list[CardInfo]:

@@ -295,6 +295,7 @@ def view_slice(
 def narrow(view: SliceView, ids: Sequence[str]) -> SliceView:
     if ids:
         by_card = {card.info: card for card in view.cards}
-        view.cards = [by_card[find_card(name, list(by_card))] for name in ids]
+        chosen = dict.fromkeys(find_card(name, list(by_card)) for name in ids)
+        view.cards = [by_card[info] for info in chosen]
         view.left_out = len(by_card) - len(view.cards)
     return view

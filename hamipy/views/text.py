@@ -17,6 +17,17 @@ def printable(text: str) -> str:
     return "".join(character if character.isprintable() else "?" for character in text)
 
 
+def csv_cell(text: str) -> str:
+    """A tenant's text as one cell, which no spreadsheet takes for a formula.
+
+    Scripts split at commas and know nothing of quotes, so what could end the cell is replaced.
+    Spreadsheets split at semicolons where the comma is the decimal sign.
+    """
+    text = printable(text).translate(str.maketrans(',;"', "???"))
+    is_formula = unicodedata.normalize("NFKC", text).lstrip().startswith(tuple("=+-@"))
+    return f"'{text}" if is_formula else text
+
+
 def fit(text: str, width: int) -> str:
     """Pad or cut to so many columns. A path keeps its end."""
     wide = ("W", "F")

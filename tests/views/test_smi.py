@@ -8,6 +8,7 @@ import sys
 import pytest
 
 from hamipy.slice import CacheFile
+from hamipy.views.text import csv_cell
 from tests.coordinator.files import LAYOUTS, HamiFile, OurFile
 from tests.support import MIB, U64, OutOfMemory, wait_for
 from tests.support.commands import HAMIPY, hamipy, host, inside
@@ -138,16 +139,119 @@ def test_a_tenants_text_stays_text(lab):
 
 
 @pytest.mark.parametrize(
+    ("name", "cell"),
+    [
+        *((name, name) for name in ("train-7", "/usr/bin/python3", "a=b c", "7", "訓練")),
+        *((name, f"'{name}") for name in ("=1", "+1", "-bash", "@SUM(1)", "  =1", "\uff1d1")),
+        *((f"a{end}=1", "a?=1") for end in ',;"\t\r\n\u2028'),
+        ("\t=1", "?=1"),
+        ("\ufeff=1", "?=1"),
+    ],
+)
+def test_a_name_stays_one_cell_of_text(name, cell):
+    assert csv_cell(name) == cell
+
+
+def test_a_query_lets_no_formula_through(lab):
+    file = HamiFile(lab.folder / "a.cache", cards=["@A1;=1"])
+    with subprocess.Popen(["=1+1"], executable="cat", stdin=subprocess.PIPE) as tenant:
+        file.fill_hami_slot(0, tenant.pid, MIB, MIB)
+        query = ("--query-compute-apps=gpu_uuid,name,gpu_serial", PLAIN)
+        pod = lab.pod("1g", CUDA_DEVICE_MEMORY_SHARED_CACHE=file.path)
+        assert hamipy(pod, "smi", *query, nvml="absent") == "'@A1?=1, '=1+1, [N/A]\n"
+
+
+def test_every_listed_field_is_answered_from_the_chosen_driver(lab):
+    listed = hamipy(host(lab), "smi", "--help-query-gpu", PATH=lab.folder)
+    names = re.findall(r'\n\n"([^"]+)"', listed)
+    outside = host(lab, LD_LIBRARY_PATH=None)
+    row = hamipy(outside, "smi", "--sim", f"--query-gpu={', '.join(names)},", PLAIN)
+    cells = dict(zip(names, row.strip().split(", "), strict=True))
+    assert [cells[name] for name in ("compute_cap", "pci.bus", "pcie.link.gen.hostmax")] == [
+        "8.6",
+        "0x01",
+        "[N/A]",
+    ]
+
+
+def test_a_file_takes_the_output_and_outlives_an_error(lab):
+    log = lab.folder / "log.csv"
+    log.write_text("old\n" * 9)
+    query = ("smi", "--query-gpu", "index", "--format", "csv", f"-f={log}")
+    hamipy(host(lab), *query, "-i=3", status=2, PATH=lab.folder)
+    assert log.read_text() == "old\n" * 9
+    assert hamipy(host(lab), *query, "-i=0,0") == ""
+    assert log.read_text() == "index\n0\n"
+
+
+def nvidia_smis(lab, *scripts):
+    """A PATH with one nvidia-smi for each script, and last one that stands for the real one."""
+    folders = []
+    for script in (*scripts, 'printf "%s|" "$@"; exit 7'):
+        folders.append(lab.folder / f"bin{len(folders)}")
+        folders[-1].mkdir()
+        (folders[-1] / "nvidia-smi").write_text(f"#!/bin/sh\n{script}\n")
+        (folders[-1] / "nvidia-smi").chmod(0o755)
+    return ":".join(map(str, folders))
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        ["topo", "-h"],
+        ["-i=0", "-fdm=1"],
+        ["-lgc", "500,900"],
+        ["--query-gpu=name, of.the.future", "--format=csv"],
+        ["-L", "more"],
+        ["-i", "0324317045678"],
+    ],
+)
+def test_other_forms_go_to_nvidia_smi_unchanged(lab, words):
+    assert hamipy(host(lab), "smi", *words, status=7, PATH=nvidia_smis(lab)).split("|") == [
+        *words,
+        "",
+    ]
+
+
+def test_an_nvidia_smi_that_calls_hamipy_smi_is_passed_over(lab):
+    plain, hidden = f'{sys.executable} -m hamipy smi "$@"', f'{sys.executable} -m $NAME smi "$@"'
+    path = nvidia_smis(lab, f"exec /usr/bin/env -u HAMIPY_SMI_TRIED {plain}", hidden)
+    assert hamipy(host(lab), "smi", "-q", status=7, PATH=path, NAME="hamipy") == "-q|"
+    only_ours = path.rpartition(":")[0]
+    assert "no real" in hamipy(host(lab), "smi", "-q", status=2, PATH=only_ours, NAME="hamipy")
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["-q", "--sim"], "not handed to nvidia-smi, which has no --sim"),
+        (["--query-gpu=new", "--cache=x"], "not handed to nvidia-smi, which has no --cache"),
+        (["--jsno"], "no option --jsno; did you mean --json?"),
+    ],
+)
+def test_our_own_options_are_not_handed_over(lab, words, message):
+    assert message in hamipy(host(lab), "smi", *words, status=2, PATH=nvidia_smis(lab))
+
+
+def test_a_card_that_the_slice_refuses_is_not_handed_over(lab):
+    lab.machine(cards=(8192, 8192))
+    made, pod = inside(host(lab), "1g", devices=[1])
+    with made:
+        assert "no card '0'" in hamipy(pod, "smi", "-i0", status=2, PATH=nvidia_smis(lab))
+
+
+@pytest.mark.parametrize(
     ("words", "message"),
     [
         (["--query-gpu=memory.usde"], "no field 'memory.usde'"),
         (["--query-gpu=name", "--format=xml"], "must be csv"),
         (["-i", "3"], "no card '3'"),
         (["--cache", __file__], "cache file"),
+        (["-q", "-x"], "not take '-q' (see `hamipy smi --help`); no real nvidia-smi is on PATH"),
     ],
 )
 def test_bad_input_is_one_line(lab, words, message):
-    (line,) = hamipy(host(lab), "smi", *words, status=2).splitlines()
+    (line,) = hamipy(host(lab), "smi", *words, status=2, PATH=lab.folder).splitlines()
     assert message in line
 
 

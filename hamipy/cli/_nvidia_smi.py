@@ -1,0 +1,33 @@
+"""Handing what `hamipy smi` lacks to the real nvidia-smi."""
+
+import os
+import re
+import shutil
+import signal
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import NoReturn
+
+from hamipy.errors import HamipyError
+
+_TRIED = "HAMIPY_SMI_TRIED"
+
+
+def _calls_hamipy(program: str) -> bool:
+    """Such a script is never started: through sudo or `env -i` it would lose what was tried."""
+    with suppress(OSError), open(program, "rb") as file:
+        return bool(re.search(rb"(?m)^[^#]*?hamipy(\W+smi\b|\.cli\b)", file.read(4096)))
+    return False
+
+
+def hand_over(words: Sequence[str], lack: str) -> NoReturn:
+    """Become the first nvidia-smi on PATH that does not lead back here."""
+    tried = os.environ.get(_TRIED, "").split(os.pathsep)
+    for folder in os.get_exec_path():
+        program = shutil.which("nvidia-smi", path=folder)
+        if program and program not in tried and not _calls_hamipy(program):
+            for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these
+                signal.signal(number, signal.SIG_DFL)
+            marked = os.environ | {_TRIED: os.pathsep.join([*filter(None, tried), program])}
+            os.execve(program, [program, *words], marked)
+    raise HamipyError(f"{lack}; no real nvidia-smi is on PATH to hand this to")
