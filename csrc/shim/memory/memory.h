@@ -28,6 +28,7 @@ extern struct usage {
     uint64_t imports; /* the sizes of its duplicates and imports, which others pay for */
     uint64_t doubted; /* see usage_doubt */
     uint64_t parked;  /* charged, but in host memory */
+    uint64_t peak;    /* of usage_asked_for, since hamipy_own_use last began anew */
     bool measured;    /* the driver gives this process's figure */
     uint64_t waits_to_watch;
 
@@ -61,6 +62,9 @@ uint64_t usage_unseen(const struct card *card);
 
 /* The rest are called without the lock. */
 uint64_t usage_total(const struct card *card);
+/* The part that the program asked for: not its contexts, nor the code and stacks that stay loaded.
+ */
+uint64_t usage_asked_for(const struct card *card);
 void usage_note_peak(const struct card *card);
 /* Keep the range up to date from now on. usage_unwatch ends that, and leaves the lock held. */
 void usage_watch(const struct card *card, struct range *range);

@@ -11,6 +11,16 @@ uint64_t usage_total(const struct card *card)
     return total;
 }
 
+uint64_t usage_asked_for(const struct card *card)
+{
+    const uint64_t *own = card->charged;
+    uint64_t bytes = LOAD(own[HS_ALLOCATIONS]) + LOAD(own[HS_POOLS]) + LOAD(own[HS_GRAPHS]);
+    for (int level = 0; level < shim.slices.depth; level++)
+        if (UNLIKELY(mode_at(level, HS_MEMORY) == HS_AUDIT)) /* see request_is_exempt */
+            return bytes + LOAD(own[HS_UNANNOUNCED]);
+    return bytes;
+}
+
 uint64_t usage_unseen(const struct card *card)
 {
     return on_fallback() ? card->charged[HS_UNANNOUNCED] : usage_of(card)->driver;
@@ -91,6 +101,7 @@ void usage_note_peak(const struct card *card)
 {
     for (int level = 0; level < shim.slices.depth; level++)
         raise_to(&card_state(card, level)->peak, ledger_used(card_state(card, level)));
+    raise_to(&usage_of(card)->peak, usage_asked_for(card));
 }
 
 void usage_force(struct card *card, enum hs_kind kind, uint64_t bytes)
