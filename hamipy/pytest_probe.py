@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import tempfile
 from collections.abc import Iterator
 from functools import cached_property
@@ -14,6 +13,7 @@ from hamipy.errors import HamipyError
 from hamipy.probe.checks import list_checks
 from hamipy.probe.model import Report, Result
 from hamipy.probe.runner import run_probe
+from hamipy.pytest_restart import with_own_machine
 
 # A simulated machine has no pod of its own to test.
 _SIMULATED_SLICE = ("2000m", "30")
@@ -39,7 +39,7 @@ class Probe(pytest.Collector):
         if memory is None and cores is None:
             memory, cores = _SIMULATED_SLICE
         with tempfile.TemporaryDirectory(prefix="hamipy-") as home:
-            private = dict(os.environ, HAMIPY_HOME=home)
+            private = with_own_machine(home)
             return run_probe(memory=memory, cores=cores, sim=True, only=names, environment=private)
 
 

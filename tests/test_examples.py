@@ -40,7 +40,7 @@ def test_a_ci_job(lab, name, read):
     assert result.returncode == 0, result.stdout + result.stderr
     assert "Enough        --memory 1456m" in result.stderr
     assert "--env=CUDA_DEVICE_MEMORY_LIMIT=2000m" in result.stdout
-    assert "2 passed" in result.stdout
+    assert "4 passed" in result.stdout
     assert "The slice was full" in result.stdout
 
 

@@ -21,8 +21,8 @@ jobs:
         run: >
           hamipy run $SLICE --report --
           docker run --rm --gpus all nvidia/cuda:12.6.3-base-ubuntu24.04 nvidia-smi
-      - name: Run tests that make their own slices
-        run: pytest examples/ci
+      - name: Run tests with memory budgets, and list those that used the most
+        run: pytest examples/ci --hamipy-top 5
       - name: Explain any out-of-memory error
         if: failure()
         run: hamipy why

@@ -10,7 +10,7 @@ gpu-tests:
     # Assigned first, so that a mistake stops the job and does not start an unlimited container.
     - limits=$(hamipy docker-args $SLICE)
     - docker run --rm --gpus all $limits nvidia/cuda:12.6.3-base-ubuntu24.04 nvidia-smi
-    - pytest examples/ci --junitxml tests.xml
+    - pytest examples/ci --hamipy-top 5 --junitxml tests.xml
   after_script:
     - if [ "$CI_JOB_STATUS" = failed ]; then hamipy why; fi
   artifacts:
