@@ -13,6 +13,7 @@ import os
 import subprocess
 import sys
 import time
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -43,6 +44,12 @@ _RESOURCES = {
     "volcano": ("volcano.sh/vgpu-number", "volcano.sh/vgpu-memory", "volcano.sh/vgpu-cores"),
 }
 _PROBE_MIB, _PROBE_CORES, _PROBE_SECONDS = 2000, 30, 600
+# What a probe's report names, and the fields of its pod that hold it.
+_PROBE_PLACE = {
+    "NODE_NAME": ("spec", "nodeName"),
+    "POD_NAME": ("metadata", "name"),
+    "POD_NAMESPACE": ("metadata", "namespace"),
+}
 _NODES_AT_ONCE = 8
 
 
@@ -90,11 +97,13 @@ def _is_running(pod: Any) -> bool:
     return bool(pod["status"]["phase"] == "Running")
 
 
-def _inside(pod: Any, container: str | None, words: list[str], *flags: str) -> list[str]:
+def _inside(
+    pod: Any, container: str | None, words: list[str], *flags: str, through: Sequence[str] = ()
+) -> list[str]:
     """The arguments of kubectl that run hamipy in that pod."""
     where = [f"--namespace={pod['metadata']['namespace']}", pod["metadata"]["name"]]
     where += [f"--container={container}"] if container else []
-    return ["exec", *flags, *where, "--", "hamipy", *words]
+    return ["exec", *flags, *where, "--", *through, "hamipy", *words]
 
 
 def _find_pod(kubectl: Kubectl, options: argparse.Namespace) -> Any:
@@ -157,14 +166,18 @@ def _report(kubectl: Kubectl, options: argparse.Namespace, words: list[str]) -> 
 
 def _probe_in_pod(kubectl: Kubectl, options: argparse.Namespace, words: list[str]) -> int:
     pod = _find_pod(kubectl, options)
-    try:
-        kubectl.ask(*_inside(pod, options.container, ["--version"]))
-    except PluginError as error:
-        raise PluginError(
-            f"cannot run hamipy in {options.pod!r} ({error}). If its image lacks hamipy, test its "
-            f"node with `kubectl hamipy probe --node {pod['spec']['nodeName']}`"
-        ) from error
-    return kubectl.show(*_inside(pod, options.container, ["probe", *words]))
+    place = [f"{name}={pod[part][key]}" for name, (part, key) in _PROBE_PLACE.items()]
+    for through in (["env", *place], []):  # an image may lack `env`
+        try:
+            kubectl.ask(*_inside(pod, options.container, ["--version"], through=through))
+        except PluginError as error:
+            fault = error
+            continue
+        return kubectl.show(*_inside(pod, options.container, ["probe", *words], through=through))
+    raise PluginError(
+        f"cannot run hamipy in {options.pod!r} ({fault}). If its image lacks hamipy, test its "
+        f"node with `kubectl hamipy probe --node {pod['spec']['nodeName']}`"
+    )
 
 
 def _probe_pod(agent: Any, injector: str, words: list[str]) -> dict[str, Any]:
@@ -174,7 +187,10 @@ def _probe_pod(agent: Any, injector: str, words: list[str]) -> dict[str, Any]:
     limits = dict(zip(_RESOURCES[injector], (1, _PROBE_MIB, _PROBE_CORES)))  # noqa: B905 - Python 3.9
     container = {"name": "probe", "image": agent["spec"]["containers"][0]["image"]}
     container |= {"args": ["probe", *expected, *words], "resources": {"limits": limits}}
-    container["env"] = [{"name": "GPU_CORE_UTILIZATION_POLICY", "value": "force"}]
+    container["env"] = [{"name": "GPU_CORE_UTILIZATION_POLICY", "value": "force"}] + [
+        {"name": name, "valueFrom": {"fieldRef": {"fieldPath": ".".join(path)}}}
+        for name, path in _PROBE_PLACE.items()
+    ]
     # Not nodeName, which would pass over the scheduler that grants the slice.
     node = {"key": "metadata.name", "operator": "In", "values": [agent["spec"]["nodeName"]]}
     terms = {"nodeSelectorTerms": [{"matchFields": [node]}]}

@@ -213,6 +213,7 @@ class Node:
         root = self.folder / f"{metadata['uid']}_{spec['name']}"
         variables = self.driver | {"HOME": "/tmp"}
         facts = {"spec.nodeName": self.name, "metadata.namespace": metadata["namespace"]}
+        facts["metadata.name"] = metadata["name"]
         for one in spec.get("env", []):
             variables[one["name"]] = (
                 one.get("value") or facts[one["valueFrom"]["fieldRef"]["fieldPath"]]

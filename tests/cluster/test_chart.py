@@ -1,6 +1,7 @@
 """The Helm chart and `kubectl hamipy`, with the real API server and DaemonSet controller."""
 
 import json
+import re
 import sys
 import time
 
@@ -240,8 +241,12 @@ def test_the_plugin_events_and_pods_with_no_library(cluster, node, tmp_path):
     assert "0 mistakes" in cluster.plugin("doctor", "--node", node.name)
     assert "default/web/main" in cluster.plugin("report", "--html", tmp_path / "report.html")
     assert "<svg" in (tmp_path / "report.html").read_text()
-    assert "PASS    injection" in cluster.plugin("probe", "web", "--only", "injection.library")
-    assert "The memory limit holds" in cluster.plugin("probe", "--node", node.name, "--quick")
+    inside = cluster.plugin("probe", "web", "--only", "injection.library")
+    assert "PASS    injection" in inside
+    assert re.search(f"node: +{node.name}\n.*\npod: +default/web\n", inside)
+    beside = cluster.plugin("probe", "--node", node.name, "--quick")
+    assert "The memory limit holds" in beside
+    assert re.search(f"node: +{node.name}\n.*\npod: +hamipy/hamipy-probe-", beside)
     assert "not found" in cluster.plugin("why", "nobody", status=2)
     assert "not running on the node 'cpu'" in cluster.plugin("top", "--node", "cpu", status=2)
     cluster.kubectl("create", "clusterrole", "look", "--verb=get,list", "--resource=pods")

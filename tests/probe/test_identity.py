@@ -7,10 +7,11 @@ import shutil
 import socket
 import typing
 from importlib.metadata import version
+from types import SimpleNamespace
 
 import pytest
 
-from hamipy import paths
+from hamipy import kubectl, paths
 from hamipy.nvml import list_cards
 from hamipy.probe import identity, list_checks, run_probe, schema
 from hamipy.probe.runner import Observer
@@ -65,6 +66,17 @@ def test_only_the_machines_own_host_name_stands_for_the_node(monkeypatch):
     assert identity._machine_name({}) == socket.gethostname()
     monkeypatch.setattr(identity, "_FIRST_UTS_NAMESPACE", "uts:[1]")
     assert identity._machine_name({}) is None
+
+
+def test_kubectl_probes_a_pod_whose_image_lacks_env():
+    def ask(*words):
+        if "env" in words:
+            raise kubectl.PluginError("executable file not found")
+
+    pod = {"metadata": {"name": "web", "namespace": "ml"}, "spec": {"nodeName": "gpu-17"}}
+    cluster = SimpleNamespace(get=lambda *_: pod, ask=ask, show=lambda *words: words)
+    options = SimpleNamespace(pod="web", namespace=None, container=None)
+    assert kubectl._probe_in_pod(cluster, options, [])[-3:] == ("--", "hamipy", "probe")
 
 
 def test_a_library_that_is_replaced_during_the_run_is_no_verdict(lab):

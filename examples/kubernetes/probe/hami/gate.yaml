@@ -12,6 +12,10 @@ spec:
       image: hamipy:0.2.0 # your own image, with hamipy installed
       command: [hamipy, probe, --quick, --expect-memory=2000m, --]
       args: [python, -c, "print('the workload starts here')"]
+      env: # for the report
+        - { name: NODE_NAME, valueFrom: { fieldRef: { fieldPath: spec.nodeName } } }
+        - { name: POD_NAME, valueFrom: { fieldRef: { fieldPath: metadata.name } } }
+        - { name: POD_NAMESPACE, valueFrom: { fieldRef: { fieldPath: metadata.namespace } } }
       resources:
         limits:
           nvidia.com/gpu: 1

@@ -13,6 +13,10 @@ spec:
       args: [probe, --annotations=/etc/podinfo/annotations]
       env: # by default a core limit is off while the pod has its card to itself
         - { name: GPU_CORE_UTILIZATION_POLICY, value: force }
+        # for the report
+        - { name: NODE_NAME, valueFrom: { fieldRef: { fieldPath: spec.nodeName } } }
+        - { name: POD_NAME, valueFrom: { fieldRef: { fieldPath: metadata.name } } }
+        - { name: POD_NAMESPACE, valueFrom: { fieldRef: { fieldPath: metadata.namespace } } }
       resources:
         limits:
           volcano.sh/vgpu-number: 1
