@@ -87,7 +87,11 @@ def test_two_nodes_whose_pods_got_other_cards(compare):
     ("changes", "warning", "status"),
     [
         ({"cards": (replace(CARD, cores=50),)}, "The limits differ.", 0),
-        ({"tested": replace(TESTED, evidence="card")}, "simulator for A, and card for B", 0),
+        (
+            {"simulated": False, "tested": replace(TESTED, evidence="card")},
+            "simulator for A, and card for B",
+            0,
+        ),
         ({"tested": replace(TESTED, probe_version="9")}, "different versions", 0),
         ({"modes": Modes("audit")}, "modes", 0),
         ({"results": RESULTS[:2]}, "different checks", 1),

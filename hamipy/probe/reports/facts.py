@@ -55,7 +55,7 @@ def document_of(report: Report) -> Document:
 
 
 def evidence_in(document: Document) -> Evidence:
-    if document.tested:
+    if document.tested and not document.simulated:
         return document.tested.evidence
     return evidence_of(document.simulated, document.cards, computed=())
 
