@@ -1,11 +1,13 @@
 """Several users on one machine: none changes another's limits, and a pod's users share theirs."""
 
 import os
+import shlex
 import sys
 
 import pytest
 from click.testing import CliRunner
 
+from hamipy import paths
 from hamipy.cli import park, resume
 from hamipy.cli import set as set_
 from hamipy.coordinator import scan
@@ -13,6 +15,7 @@ from hamipy.coordinator.orders import ATTRIBUTE
 from hamipy.coordinator.watch import Watcher
 from hamipy.slice import CacheError, parking
 from hamipy.slice.launch import Slice
+from tests.install.injectors import INJECTORS, Injected
 from tests.support import GIB, MIB
 from tests.support.commands import host
 from tests.support.container import Container
@@ -185,3 +188,17 @@ def test_the_node_has_no_slices_in_a_volcano_folder_that_a_user_made(lab, monkey
     os.lchown(root, OTHER, OTHER)
     found = scan.scan([root])
     assert (found.slices, "belongs to another user" in found.problems[0]) == ([], True)
+
+
+def test_in_a_pod_any_user_resizes_its_slice_and_no_other(lab):
+    pod = Injected(lab, INJECTORS["hami"], paths.library()).restart()
+    worker = pod.worker(inherit=True)
+    pod.worker(**{LIMIT: "1g", CACHE: "/tmp/roots.cache"})
+    # Other users may not be able to start this Python, so it only says that it is one of them.
+    code = f"import os, runpy; os.geteuid = lambda: {ME}; runpy.run_module('hamipy')"
+    command = shlex.join([sys.executable, "-c", code, "set", "--memory=900m"])
+    shell = pod.process(inherit=True)
+    assert shell.call("system", f"{command} --cache /tmp/roots.cache") >> 8 == 2
+    assert "belongs to another user" in shell.output()
+    assert shell.call("system", command) == 0
+    assert total(worker) == 900 * MIB
