@@ -1,7 +1,8 @@
 import re
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -12,8 +13,6 @@ from hamipy.errors import HamipyError
 from hamipy.nvml import NvmlError, find_card
 from hamipy.views.gather import cards_or_none
 from hamipy.views.model import NodeView, SliceView
-from hamipy.views.query import Query, UnknownQuery, help_lines, list_lines
-from hamipy.views.table import render_node, render_slice
 
 # The options that nvidia-smi does not have.
 _OWN = ("json", "cache", "node", "pod", "container", "kubeconfig", "node-name", "root", "sim")
@@ -52,7 +51,10 @@ class _Smi(click.Command):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         ctx.meta[__name__] = args
         known = [name for option in self.get_params(ctx) for name in option.opts]
-        joined = [re.sub("^(-[fil])=(?=.)", r"\1", word) for word in args]  # -i=0 is -i0 to click
+        joined = [  # click knows -i0, but not -i=0
+            word.replace("=", "", 1) if word[:3] in ("-f=", "-i=", "-l=") and word[3:] else word
+            for word in args
+        ]
         foreign = _foreign(args, known) or super().parse_args(ctx, joined)
         if foreign and not ctx.resilient_parsing:
             _refuse_if_mistyped(foreign[0])
@@ -62,6 +64,8 @@ class _Smi(click.Command):
 
 def _list_fields(context: click.Context, option: click.Parameter, is_given: bool) -> None:
     if is_given and not context.resilient_parsing:
+        from hamipy.views.query import help_lines
+
         click.echo("\n".join(help_lines(option.opts[0].removeprefix("--help-query-"))))
         context.exit()
 
@@ -166,25 +170,24 @@ def command(
         raise click.UsageError("-L and each query go alone, and with neither --json nor --node")
     if form and not queries:
         raise click.UsageError("--format needs --query-gpu or --query-compute-apps")
-    try:
-        query = Query(*queries[0], form or "csv") if queries else None
-    except UnknownQuery as error:
-        _hand_over(context, str(error))
     pause = loop_ms / 1000 if loop_ms else loop
-    read, environment = options.viewer(choice, ids, sim), options.environment_for(sim)
+    environment = options.environment_for(sim)
+    # Scripts poll this command, so each form imports only what it prints with.
+    lines: Callable[[Any], Iterable[str]]
+    if queries or list_gpus:
+        from hamipy.views.query import Query, UnknownQuery, list_lines
 
-    def lines(view: SliceView | NodeView) -> Iterable[str]:
-        if as_json:
-            return [_json(view, indent=None if pause else 2)]
-        if isinstance(view, NodeView):
-            return [render_node(view)]
-        if query:
-            return query.lines(view, environment)
-        return list_lines(view) if list_gpus else [render_slice(view)]
+        try:
+            lines = Query(*queries[0], form or "csv", environment).lines if queries else list_lines
+        except UnknownQuery as error:
+            _hand_over(context, str(error))
+    else:
+        lines = partial(_json, indent=None if pause else 2) if as_json else _table
+    read = options.viewer(choice, ids, sim)
 
     with suppress(KeyboardInterrupt), ExitStack() as stack:
         try:
-            view = read()
+            view: Any = read()  # a NodeView only where `lines` takes one
         except NvmlError as error:
             if _names_no_card(ids, environment):
                 _hand_over(context, str(error))
@@ -209,9 +212,15 @@ def _names_no_card(ids: Sequence[str], environment: Mapping[str, str]) -> bool:
     return bool(cards)
 
 
-def _json(view: SliceView | NodeView, indent: int | None) -> str:
+def _table(view: SliceView | NodeView) -> list[str]:
+    from hamipy.views.table import render_node, render_slice
+
+    return [render_node(view) if isinstance(view, NodeView) else render_slice(view)]
+
+
+def _json(view: SliceView | NodeView, indent: int | None) -> list[str]:
     import json
 
     from hamipy.views.data import view_data
 
-    return json.dumps(view_data(view), indent=indent)
+    return [json.dumps(view_data(view), indent=indent)]

@@ -39,16 +39,16 @@ def _fields(kind: str, text: str) -> Iterator[Field]:
 
 
 class Query:
-    def __init__(self, kind: str, fields: str, form: str) -> None:
+    def __init__(self, kind: str, fields: str, form: str, environment: Mapping[str, str]) -> None:
         """`kind` is what follows `--query-`."""
-        self._fields = list(_fields(kind, fields))
+        self._fields, self._environment = list(_fields(kind, fields)), environment
         flags = set(_words(form))
         if "csv" not in flags or flags - {"csv", "noheader", "nounits"}:
             raise UnknownQuery(f"--format is {form!r}, and must be csv[,noheader][,nounits]")
         self._apps, self._units = kind != "gpu", "nounits" not in flags
         self._header_due = "noheader" not in flags
 
-    def lines(self, view: SliceView, environment: Mapping[str, str]) -> Iterator[str]:
+    def lines(self, view: SliceView) -> Iterator[str]:
         """The header comes once, however often this is called."""
         if self._header_due:
             self._header_due = False
@@ -56,7 +56,7 @@ class Query:
         questions = list({one for field in self._fields for one in field.questions})
         # A card that only a cache file names has no name, and its index is not NVML's.
         indices = [card.info.index for card in view.cards if card.info.name]
-        answers = ask(environment, indices, questions)
+        answers = ask(self._environment, indices, questions)
         for card in view.cards:
             row = Row(view, card, answers[card.info.index] if card.info.name else {})
             rows = [row._replace(process=one) for one in card.processes] if self._apps else [row]
