@@ -77,7 +77,7 @@ def run_queued(
     lifeline, held = os.pipe()
     try:
         document = Field(manifest, "--queue", notices)
-        attachment = Attachment(lifeline, timeout, reports.add if report else None)  # type: ignore[arg-type]
+        attachment = Attachment(lifeline, timeout, reports.add if report else None)
         applied = submit.apply([document], simulated=simulated, attachment=attachment)
         for line in [notice.split(": ", 3)[-1] for notice in notices] + applied.warnings:
             print(f"hamipy: {line}", file=sys.stderr)

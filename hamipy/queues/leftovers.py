@@ -74,7 +74,7 @@ def clear(home: Home, uid: str) -> None:
         if home.job(uid).lstat().st_uid != os.geteuid():
             return
     deadline = time.monotonic() + 2
-    while (marked := _marked(uid)) or home.has_workers(uid):
+    while (marked := processes_of(uid)) or home.has_workers(uid):
         processes.send(marked, signal.SIGKILL)
         if time.monotonic() > deadline:
             return
@@ -89,7 +89,7 @@ def remain(home: Home, uid: str) -> bool:
     return home.has_workers(uid) or bool(_notes(home, uid))
 
 
-def _marked(uid: str) -> list[psutil.Process]:
+def processes_of(uid: str) -> list[psutil.Process]:
     marked = []
     for pid in set(psutil.pids()) - {os.getpid()}:
         with contextlib.suppress(psutil.Error, OSError):

@@ -168,7 +168,7 @@ def hold(submitter: int) -> None:
 def _stop_processes(job: str) -> None:
     def find(known: Iterable[psutil.Process] = ()) -> set[psutil.Process]:
         # Children too: one that sets its title, as vLLM's do, has written over its variables.
-        roots = {*leftovers._marked(job), *filter(_is_alive, known)}
+        roots = {*leftovers.processes_of(job), *filter(_is_alive, known)}
         return roots.union(*(filter(_is_alive, processes.descendants(one.pid)) for one in roots))
 
     processes.send(left := find(), signal.SIGTERM)

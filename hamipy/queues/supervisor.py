@@ -20,7 +20,7 @@ from hamipy.queues.launch import Launch
 from hamipy.queues.lifecycle import EXPIRED, Lifecycle
 from hamipy.queues.model import Job
 from hamipy.queues.store import Store
-from hamipy.queues.worker import Worker
+from hamipy.queues.worker import Report, Worker
 from hamipy.views.text import printable
 
 TIMED_OUT = 124
@@ -33,7 +33,7 @@ class Attachment:
     lifeline: int
     """A pipe that ends when that process does."""
     timeout: float | None
-    report: bool
+    report: Report | None
 
 
 @dataclass(slots=True)
@@ -180,7 +180,7 @@ class Supervisor:
                 if code:  # A keeper that was killed has left its pod's processes to us.
                     processes.kill_descendants([other.pid for other in self.kept.values()])
                     kept.worker.clean_up()
-                kept.worker.close(bool(self.attachment and self.attachment.report))
+                kept.worker.close(self.attachment.report if self.attachment else None)
 
     def _abandon(self) -> None:
         """`hamipy run` has gone, so nobody waits for a graceful end."""

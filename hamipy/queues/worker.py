@@ -6,8 +6,7 @@ import contextlib
 import json
 import os
 import re
-import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -23,11 +22,13 @@ from hamipy.queues.resources import MIB, SHARED_MEMORY, WHOLE_CARDS
 from hamipy.slice import container as engine
 from hamipy.slice.environment import loadable
 from hamipy.slice.launch import Slice, without_cards
-from hamipy.views.report import render_report
+from hamipy.slice.usage import Usage
 
 _UUID = re.compile(r"(GPU|MIG)-[-0-9a-f]{36}")
 _NOT_FOR_CONTAINERS = {"HOSTNAME", leftovers.JOB_VARIABLE, ADDRESS_VARIABLE, PORT_VARIABLE}
 JOINING = re.compile(r"CUDA_.*|HAMIPY_.*|LD_PRELOAD|LD_LIBRARY_PATH|GPU_CORE_UTILIZATION_POLICY")
+Report = Callable[[int, str, Usage], None]
+"""Is told what a pod has used, after the pod's position and name."""
 
 
 class Command(NamedTuple):
@@ -115,12 +116,12 @@ class Worker:
                 with contextlib.suppress(OSError):
                     self._note(client).unlink()
 
-    def close(self, report: bool = False) -> None:
+    def close(self, report: Report | None = None) -> None:
         while self._slices:
             (made := self._slices.pop(0)).keep_failures()
             if report:
                 with contextlib.suppress(HamipyError, OSError):
-                    print(f"{self.name}:\n{render_report(made.usage())}", file=sys.stderr)
+                    report(self.position, self.name, made.usage())
             made.close()
 
     def _note(self, client: Sequence[str]) -> Path:

@@ -1,12 +1,13 @@
 """`hamipy run --queue`."""
 
+import json
 import signal
 import sys
 
 import pytest
 
 from tests.queues.build import GPU, job, queue, vgpu
-from tests.support import wait_for
+from tests.support import MIB, ROOT, wait_for
 
 RUN = ("run", "--sim", "--queue", "default", "--memory", "2000m")
 
@@ -38,6 +39,16 @@ def test_it_says_what_it_waits_for_and_then_runs_the_gang(site):
         out, err = run.communicate()
     assert (run.returncode, sorted(out.splitlines())) == (0, ["0 2000m 30 $$", "1 2000m 30 $$"])
     assert "-worker-1:" in err
+
+
+def test_a_stored_report_has_every_replica_and_the_highest_peak_is_compared(site):
+    fill = f"python {ROOT}/examples/fill_memory.py --mib"
+    site.run("run", "--sim", "--report-json=old.json", *fill.split(), 100)
+    options = "--replicas=2", "--baseline=old.json", "--report-json=new.json"
+    output = site.run(*RUN, *options, "sh", "-c", f"{fill} 1${{VC_TASK_INDEX}}0", code=122)
+    assert "has grown to 366 MiB from 356 MiB" in output
+    cards = json.loads((site.folder / "new.json").read_text())["cards"]
+    assert [(c["replica"], c["peak_memory"] // MIB) for c in cards] == [(0, 356), (1, 366)]
 
 
 def test_input_and_the_first_failure_s_code_pass_through(site):
