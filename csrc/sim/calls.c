@@ -77,15 +77,26 @@ bool sim_start(struct sim *sim, enum sim_library library, char *error)
     if (!parse_rules(getenv("HAMIPY_SIM_DELAY"), true) ||
         !parse_rules(sim->settings.realistic_costs ? realistic_costs : NULL, true))
         return sim_error(error, "HAMIPY_SIM_DELAY must be NAME:MICROSECONDS[:AFTER[:TIMES]],...");
-    if (sim_index(__stop_sim_entries) > SIM_FUNCTIONS)
-        return sim_error(error, "the library has more than SIM_FUNCTIONS entry points");
+    int counters = 0;
     for (struct sim_entry *entry = __start_sim_entries; entry < __stop_sim_entries; entry++) {
-        char *name = sim->state->names[library][sim_index(entry)];
+        entry->own_rules = matching(own_rules, ((uint64_t)1 << own_count) - 1, entry->name);
+        if (entry->uncounted)
+            continue;
+        if (counters == SIM_FUNCTIONS)
+            return sim_error(error, "the library counts more than SIM_FUNCTIONS entry points");
+        entry->counter = counters++;
+        char *name = sim->state->names[library][entry->counter];
         if (strncmp(name, entry->name, SIM_NAME_SIZE - 1) != 0)
             strncpy(name, entry->name, SIM_NAME_SIZE - 1);
-        entry->own_rules = matching(own_rules, ((uint64_t)1 << own_count) - 1, entry->name);
     }
     return sim_join(sim, library, error);
+}
+
+void sim_log_unmodelled(const struct sim *sim, struct sim_entry *entry)
+{
+    if (sim->settings.log_unmodelled && !atomic_exchange(&entry->logged, true))
+        (void)fprintf(stderr, "hamipy simulator: %s is not modelled, and returns NOT_SUPPORTED\n",
+                      entry->name);
 }
 
 void sim_sleep_until(int64_t deadline, int64_t spin)

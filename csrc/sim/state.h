@@ -21,7 +21,7 @@ enum {
     SIM_RECORDS = 4096,  /* processes remembered, dead or alive */
     SIM_OBJECTS = 8192,  /* shared allocations and outside holdings, for each card */
     SIM_RULES = 64,      /* injected failures and delays */
-    SIM_FUNCTIONS = 512, /* entry points of one library */
+    SIM_FUNCTIONS = 512, /* counted entry points of one library */
     SIM_NAME_SIZE = 56,
     SIM_RUNNERS = 256, /* processes with work queued on one card at once */
     SIM_RING = 2048,   /* launches remembered for a process, a card or a rank */

@@ -57,6 +57,7 @@ class ProcessSettings(RetiredSettings, total=False):
     queue_depth: int
     spin_us: float
     realistic_costs: bool
+    log_unmodelled: bool
 
 
 class Settings(ProcessSettings, total=False):

@@ -7,10 +7,14 @@ import sys
 
 import pytest
 
+from hamipy.paths import sim_dir
 from hamipy.sim import Simulator
 from tests.gpu.compare import TOPICS
 from tests.nvmock import DRIVERS
-from tests.support import MIB, ROOT
+from tests.nvmock.build import cuda_folder, tools_folder
+from tests.support import INT, MIB, ROOT
+from tests.support.drivers import base_names, places
+from tests.support.tools import exports
 
 CONTEXT = "the mock makes up the buffers that a context takes"
 STACK = "a stack's size follows the number of threads, which the mock makes up"
@@ -68,3 +72,24 @@ def test_the_facts_agree(mock, driver, topic, tmp_path):
     excused = {name for name, (on, _) in NO_EVIDENCE.get(topic, {}).items() if driver in on}
     assert {name: both for name, both in differences.items() if name not in excused} == {}
     assert excused - differences.keys() == set(), "these agree now: take them out of NO_EVIDENCE"
+
+
+@pytest.mark.parametrize(
+    ("part", "folder_of", "library"),
+    [("cuda", cuda_folder, "libcuda.so.1"), ("nvml", tools_folder, "libnvidia-ml.so.1")],
+)
+def test_every_name_is_exported(driver, part, folder_of, library):
+    missing = exports(folder_of(driver) / library).keys() - exports(sim_dir() / library).keys()
+    assert not missing, f"add a STUB to csrc/sim/{part}/unsupported.c for {sorted(missing)}"
+
+
+def test_the_resolver_agrees_on_every_name_version_and_flag(mock, driver, tmp_path):
+    pod = mock.bare()
+    version = pod.process().cuDriverGetVersion(INT)
+    simulator = Simulator(tmp_path / "simulator", driver_version=version)
+    names = base_names(exports(sim_dir() / "libcuda.so.1"))
+    real = set(places(pod, cuda_folder(driver), "table", *names))
+    simulated = set(places(pod, sim_dir(), "table", *names, HAMIPY_SIM_STATE=simulator.path))
+    assert len(real) > 5000
+    mend = "give each API or STUB in csrc/sim/cuda the version that libcuda has, on the left"
+    assert sorted(real - simulated) == sorted(simulated - real), mend

@@ -7,15 +7,13 @@ import pytest
 from hamipy import paths
 from tests.support import INT, MIB, U32, U64, copies, cuda, wait_for
 from tests.support.cuda import PTX, RELAXED, packed
-from tests.support.drivers import drivers_in_front, hooked
-from tests.support.tools import exports
+from tests.support.drivers import drivers_in_front, hooked, unmodelled
 
 SIZE, FOR_GOOD = 4 * MIB, 600
 SHAPE, NO_OPTIONS = (1, 1, 1, 1, 1, 1, 0), (None, None, 0, None, None, 0)
 PINNED, UPLOAD, ALLOCATION_NODE, STACK = 1, 2, 10, 0
-SIMULATED = {name for driver in paths.sim_dir().glob("*.so.1") for name in exports(driver)}
-# What the simulator lacks or does not support, a stub answers after a call that can be blocked.
-STUBBED = hooked() - SIMULATED | {f"nvmlDeviceGet{side}coderUtilization" for side in ("En", "De")}
+# What the simulator does not model, a stub answers after a call that can be blocked.
+STUBBED = hooked() & unmodelled()
 STUBS = {
     "cu": ("cuDriverGetVersion", "&(int){0}"),
     "nv": ("nvmlSystemGetCudaDriverVersion", "&(int){0}"),

@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 import yaml
 
-from tests.support.drivers import REAL, base_name, hooked, real_driver
-from tests.support.tools import exports, nvidia_include
+from tests.support.drivers import REAL, base_name, declared, hooked, real_driver
+from tests.support.tools import exports
 
 LISTED = [
     pattern
@@ -24,16 +24,6 @@ TELLING_NAME = re.compile(
 TELLING_RESULT = re.compile(
     r"\b(CUdeviceptr|CU(mipmappedA|a)rray|CUmemGenericAllocationHandle) ?\*"
 )
-
-
-def declared():
-    """{symbol: its parameters} from NVIDIA's headers."""
-    headers = [*nvidia_include().glob("cuda*.h"), nvidia_include() / "nvml.h"]
-    text = "".join(header.read_text(errors="replace") for header in headers)
-    found = dict(re.findall(r"(?:CUDAAPI|DECLDIR) +((?:cu|nvml)[A-Z]\w+)\s*\(([^)]*)\)", text))
-    renamed = re.findall(r"#define +cu\w+ +(?:__CUDA_API_PT\w+\()?(cu[A-Z]\w+)", text)
-    inline = {"cuGetProcAddress_v2_ptsz"}
-    return dict.fromkeys(set(renamed) - inline, "") | found
 
 
 def unexplained(symbols):

@@ -3,34 +3,24 @@ other answer is the driver's own."""
 
 import platform
 import re
-from pathlib import Path
 
 import pytest
 
 from hamipy import paths
 from tests.support import MIB, U64, compile_c, download
 from tests.support.cuda import OUT_OF_MEMORY, allocate, fits
-from tests.support.drivers import REAL, base_name, driver_without, hook_table, hooked, real_driver
+from tests.support.drivers import (
+    REAL,
+    base_names,
+    driver_without,
+    hook_table,
+    hooked,
+    places,
+    real_driver,
+)
 from tests.support.tools import exports, nvidia_include
 
 ODD_NAMES = ["", "cuNoSuchThing", "cuMemAlloc_v2", "cuLaunchKernel_ptsz", "nvmlInit", "dlsym"]
-
-
-def base_names(symbols):
-    return sorted({base_name(name) for name in symbols if name.startswith("cu")})
-
-
-def places(pod, folder, *arguments, **changes):
-    """The lines that resolve.c prints, with each offset replaced by its symbol."""
-    program = compile_c(Path(__file__).with_name("resolve.c"))
-    result = pod.run(program, *arguments, LD_LIBRARY_PATH=folder, **changes)
-    assert (result.returncode, result.stderr) == (0, "")
-    names = {
-        f"{library.name}+{offset}": f"{library.name}:{name}"
-        for library in (folder / "libcuda.so.1", paths.library())
-        for name, offset in exports(library).items()
-    }
-    return re.sub(r"\S+\+\d+", lambda m: names.get(m[0], m[0]), result.stdout).splitlines()
 
 
 def with_hooks(lines):

@@ -42,13 +42,13 @@ def test_a_bad_setting_is_named(tmp_path, settings, error, message):
         Simulator(tmp_path, **settings)
 
 
-def test_c_python_and_the_manual_have_the_same_settings():
+def test_c_and_python_have_the_same_settings_and_each_is_explained():
     table = (ROOT / "csrc/sim/settings.h").read_text()
-    in_c = re.findall(r'^    (?:NUMBER\(\w+, "|FLAG\(|CHOICE\()(\w+)', table, re.MULTILINE)
-    retired = set(RetiredSettings.__annotations__)
-    assert sorted([*in_c, *retired, "card_count", "cuda_order"]) == sorted(Settings.__annotations__)
-    manual = (ROOT / "docs/simulator.md").read_text()
-    assert [name for name in (*in_c, *retired) if f"`{name}`" not in manual] == []
+    entry = r'^    (?:NUMBER\(\w+, "|CARDS_SETTING\("|FLAG\(|CHOICE\()(\w+)'
+    in_c = re.findall(entry, table, re.MULTILINE)
+    in_python = ["cards", *Settings.__annotations__]
+    assert sorted([*in_c, *RetiredSettings.__annotations__]) == sorted(in_python)
+    assert re.findall(r"\. \*/ \\\n" + entry, table, re.MULTILINE) == in_c
 
 
 def test_the_first_process_makes_the_machine_and_a_bad_file_is_refused(machine, tmp_path):

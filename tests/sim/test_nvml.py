@@ -98,3 +98,22 @@ def test_monitors_show_the_card_and_its_process(machine, command, expected):
     )
     assert re.search(expected, shown)
     assert re.search(r"358(\.0)?M", shown)
+
+
+def test_the_latest_forms_name_the_same_card(machine):
+    def body():
+        import uuid
+
+        import pynvml as nv
+
+        nv.nvmlInit()
+        text = sim().truth().cards[1].uuid
+        forms = {nv.NVML_UUID_TYPE_ASCII: text, nv.NVML_UUID_TYPE_BINARY: uuid.UUID(text[4:]).bytes}
+        for kind, value in forms.items():
+            card = nv.nvmlDeviceGetHandleByUUIDV(value, kind)
+            assert nv.nvmlDeviceGetIndex(card) == 1
+        info = nv.nvmlPciInfoExt_v1_t(version=nv.nvmlPciInfoExt_v1)
+        nv.nvmlDeviceGetPciInfoExt(card, ctypes.byref(info))
+        assert (info.bus, info.busId) == (2, nv.nvmlDeviceGetPciInfo(card).busId)
+
+    machine(cards=(100, 200)).run(body)

@@ -8,7 +8,7 @@ import subprocess
 from elftools.elf.elffile import ELFFile
 
 from hamipy import paths
-from tests.support.tools import compile_c, download, exports
+from tests.support.tools import ROOT, compile_c, download, exports, nvidia_include
 
 REAL = ("driver-12", "driver-13", "driver-535")
 TABLE_PRINTER = r"""
@@ -29,9 +29,42 @@ def base_name(symbol):
     return re.sub(r"(_v\d+)?(_pt[sd][zs])?$", "", symbol)
 
 
+def base_names(symbols):
+    return sorted({base_name(name) for name in symbols if name.startswith("cu")})
+
+
+def places(pod, folder, *arguments, **changes):
+    """The lines that resolve.c prints, with each offset replaced by its symbol."""
+    program = compile_c(ROOT / "tests/shim/resolve.c")
+    result = pod.run(program, *arguments, LD_LIBRARY_PATH=folder, **changes)
+    assert (result.returncode, result.stderr) == (0, "")
+    names = {
+        f"{library.name}+{offset}": f"{library.name}:{name}"
+        for library in (folder / "libcuda.so.1", paths.library())
+        for name, offset in exports(library).items()
+    }
+    return re.sub(r"\S+\+\d+", lambda m: names.get(m[0], m[0]), result.stdout).splitlines()
+
+
+def declared():
+    """{symbol: its parameters} from NVIDIA's headers."""
+    headers = [*nvidia_include().glob("cuda*.h"), nvidia_include() / "nvml.h"]
+    text = "".join(header.read_text(errors="replace") for header in headers)
+    found = dict(re.findall(r"(?:CUDAAPI|DECLDIR) +((?:cu|nvml)[A-Z]\w+)\s*\(([^)]*)\)", text))
+    renamed = re.findall(r"#define +cu\w+ +(?:__CUDA_API_PT\w+\()?(cu[A-Z]\w+)", text)
+    inline = {"cuGetProcAddress_v2_ptsz"}
+    return dict.fromkeys(set(renamed) - inline, "") | found
+
+
 def hooked():
     """The driver's symbols that the library defines."""
     return {name for name in exports(paths.library()) if re.match("(cu|nvml)[A-Z]", name)}
+
+
+def unmodelled():
+    """The functions that the simulator exports only to answer NOT_SUPPORTED."""
+    lists = "".join(path.read_text() for path in ROOT.glob("csrc/sim/*/unsupported.c"))
+    return set(re.findall(r"\bSTUB\(((?:cu|nvml)\w+)", lists))
 
 
 def hook_table():

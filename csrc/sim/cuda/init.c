@@ -69,6 +69,13 @@ CUresult leave(struct sim_entry *entry, unsigned needs, CUresult result)
     return result;
 }
 
+int sim_not_supported(struct sim_entry *entry)
+{
+    TRY(enter(entry, INIT));
+    sim_log_unmodelled(&machine, entry);
+    return leave(entry, INIT, CUDA_ERROR_NOT_SUPPORTED);
+}
+
 static CUresult initialise(unsigned flags);
 
 API(cuInit, 2000, EARLY, (unsigned flags), initialise(flags))

@@ -234,3 +234,7 @@ FUNCTION_API(cuParamSetSize, 2000, (CUfunction function, unsigned size),
 FUNCTION_API(cuOccupancyMaxActiveBlocksPerMultiprocessor, 6050,
              (int *out, CUfunction function, int threads, size_t shared),
              occupancy(out, threads, shared))
+FUNCTION_API(cuOccupancyMaxActiveBlocksPerMultiprocessorWithFlags, 7000,
+             (int *out, CUfunction function, int threads, size_t shared, unsigned flags),
+             flags > CU_OCCUPANCY_DISABLE_CACHING_OVERRIDE ? CUDA_ERROR_INVALID_VALUE
+                                                           : occupancy(out, threads, shared))

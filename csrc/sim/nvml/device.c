@@ -75,6 +75,26 @@ static nvmlReturn_t by_uuid(const char *uuid, nvmlDevice_t *out)
     return NVML_ERROR_NOT_FOUND;
 }
 
+static nvmlReturn_t by_either_uuid(const nvmlUUID_t *uuid, nvmlDevice_t *out)
+{
+    if (!uuid)
+        return NVML_ERROR_INVALID_ARGUMENT;
+    if (uuid->version != nvmlUUID_v1)
+        return NVML_ERROR_ARGUMENT_VERSION_MISMATCH;
+    if (uuid->type == NVML_UUID_TYPE_ASCII)
+        return by_uuid(uuid->value.str, out);
+    if (uuid->type != NVML_UUID_TYPE_BINARY)
+        return NVML_ERROR_INVALID_ARGUMENT;
+    for (int i = 0; i < 2 * machine.state->machine.cards; i++) {
+        unsigned char bytes[16];
+        char text[41];
+        sim_uuid(devices[i].card, devices[i].instance, bytes, text);
+        if (memcmp(bytes, uuid->value.bytes, sizeof bytes) == 0)
+            return by_uuid(text, out);
+    }
+    return NVML_ERROR_NOT_FOUND;
+}
+
 static nvmlReturn_t by_bus(const char *id, nvmlDevice_t *out)
 {
     int bus = sim_parse_bus(id);
@@ -87,6 +107,8 @@ static nvmlReturn_t by_bus(const char *id, nvmlDevice_t *out)
 NVML_API(nvmlDeviceGetHandleByIndex, (unsigned index, nvmlDevice_t *out), by_index(index, out))
 NVML_API(nvmlDeviceGetHandleByIndex_v2, (unsigned index, nvmlDevice_t *out), by_index(index, out))
 NVML_API(nvmlDeviceGetHandleByUUID, (const char *uuid, nvmlDevice_t *out), by_uuid(uuid, out))
+NVML_API(nvmlDeviceGetHandleByUUIDV, (const nvmlUUID_t *uuid, nvmlDevice_t *out),
+         by_either_uuid(uuid, out))
 NVML_API(nvmlDeviceGetHandleByPciBusId, (const char *id, nvmlDevice_t *out), by_bus(id, out))
 NVML_API(nvmlDeviceGetHandleByPciBusId_v2, (const char *id, nvmlDevice_t *out), by_bus(id, out))
 
@@ -103,6 +125,22 @@ static nvmlReturn_t pci_info(nvmlDevice_t device, nvmlPciInfo_t *out, bool long_
     return NVML_SUCCESS;
 }
 
+static nvmlReturn_t pci_info_ext(nvmlDevice_t device, nvmlPciInfoExt_t *out)
+{
+    nvmlPciInfo_t info;
+    if (!out)
+        return NVML_ERROR_INVALID_ARGUMENT;
+    if (out->version != nvmlPciInfoExt_v1)
+        return NVML_ERROR_ARGUMENT_VERSION_MISMATCH;
+    pci_info(device, &info, true);
+    *out = (nvmlPciInfoExt_t){nvmlPciInfoExt_v1, .bus = info.bus, .pciDeviceId = info.pciDeviceId,
+                              .baseClass = 3 /* a display controller */};
+    memcpy(out->busId, info.busId, sizeof out->busId);
+    return NVML_SUCCESS;
+}
+
+DEVICE_API(nvmlDeviceGetPciInfoExt, (nvmlDevice_t device, nvmlPciInfoExt_t *out),
+           pci_info_ext(device, out))
 DEVICE_API(nvmlDeviceGetPciInfo, (nvmlDevice_t device, nvmlPciInfo_t *out),
            pci_info(device, out, false))
 DEVICE_API(nvmlDeviceGetPciInfo_v2, (nvmlDevice_t device, nvmlPciInfo_t *out),

@@ -20,6 +20,15 @@ nvmlReturn_t nvml_leave(struct sim_entry *entry, nvmlReturn_t result)
     return result;
 }
 
+int sim_not_supported(struct sim_entry *entry)
+{
+    nvmlReturn_t refusal = nvml_enter(entry);
+    if (refusal)
+        return refusal;
+    sim_log_unmodelled(&machine, entry);
+    return nvml_leave(entry, NVML_ERROR_NOT_SUPPORTED);
+}
+
 /* A forked child has to initialise NVML again. */
 static void forget(void)
 {

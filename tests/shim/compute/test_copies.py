@@ -4,16 +4,13 @@ import re
 
 import pytest
 
-from hamipy import paths
 from hamipy.slice import CacheFile
 from tests.support import U64, copies, wait_for
 from tests.support.copies import SIZE, row_of
 from tests.support.cuda import allocate, launch, load_kernel, new_stream
-from tests.support.drivers import drivers_in_front, hooked
-from tests.support.tools import exports
+from tests.support.drivers import drivers_in_front, hooked, unmodelled
 
 MS = 10**6
-SIMULATED = exports(paths.sim_dir() / "libcuda.so.1")
 # No 64-bit context accepts their first versions.
 NARROW = re.compile("cuMem(set|cpy(?!.*Batch))")
 CALLS = sorted(name for name in hooked() if not (NARROW.match(name) and f"{name}_v2" in hooked()))
@@ -70,7 +67,7 @@ def assert_billed_rightly(worker, step):
 )
 def test_work_within_the_card_is_billed(lab, name, make_rows):
     """Each takes 8 ms. A plain copy stands in for those that the simulator lacks."""
-    lacking = [one for one in WORKERS if one not in SIMULATED]
+    lacking = sorted(unmodelled().intersection(WORKERS))
     search = standing_in(lacking, "cuMemcpyDtoDAsync_v2")
     worker = lab.pod(cores=90, LD_LIBRARY_PATH=search).worker(device_copy_gbps=1)
     given, stream = stream_of(worker, name)
