@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 import sys
-import warnings
 from collections.abc import Generator
 from contextlib import suppress
 from typing import Any
@@ -60,11 +59,12 @@ class Budgets:
         finally:
             if self._record and reading.measured and not self._obstacle:
                 _store(item, reading, budget)
-        if budget is not None:
-            self._judge(reading, budget)
+        # A unittest case keeps its failure or skip there, and does not raise it.
+        if budget is not None and not getattr(item, "_excinfo", None):
+            self._judge(item, reading, budget)
         return result
 
-    def _judge(self, reading: Reading, budget: int) -> None:
+    def _judge(self, item: pytest.Item, reading: Reading, budget: int) -> None:
         if self._obstacle or not reading.measured:
             reason = self._obstacle or _NO_CUDA
             pytest.fail(f"The GPU memory budget was not checked: {reason}.", pytrace=False)
@@ -76,7 +76,7 @@ class Budgets:
                 "The test took no GPU memory, so its budget shows nothing. Fixtures, child "
                 "processes and pools that were filled beforehand, such as JAX's, are not counted."
             )
-            warnings.warn(pytest.PytestWarning(text), stacklevel=1)
+            item.warn(pytest.PytestWarning(text))
 
 
 def _store(item: pytest.Item, reading: Reading, budget: int | None) -> None:
