@@ -45,6 +45,8 @@ EXPORT bool hamipy_own_use(struct own_use uses[HS_CARDS], bool anew)
 {
     if (LOAD(shim.state) != SHIM_ACTIVE)
         return false;
-    __typeof__(&read_use) read = LOAD(gate_wanted) ? gate_wrap(__func__, read_use) : read_use;
+    __typeof__(&read_use) read = read_use;
+    if (LOAD(gate_wanted)) /* a parked process wakes first */
+        read = gate_wrap(__func__, read_use);
     return read(uses, anew) == CUDA_SUCCESS;
 }
