@@ -63,7 +63,8 @@ def _runs(roots: Sequence[Path], notes: list[str]) -> dict[Path, SliceInfo]:
 
 def _slices(lookup: Lookup, infos: Sequence[CardInfo], notes: list[str]) -> Iterator[SliceView]:
     runs = _runs(lookup.roots, notes)
-    found, owners = lookup.scan(), lookup.names(notes)
+    # Names first: the cluster may take seconds, and a figure that old would look idle.
+    owners, found = lookup.names(notes), lookup.scan()
     notes += found.problems
     yield from map(_bare_view, bare_containers(owners, found.slices, infos))
     snapshots = {one.cache: one.snapshot for one in found.slices}
