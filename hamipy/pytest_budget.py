@@ -22,14 +22,14 @@ _NO_CUDA = (
 
 
 def _budget(mark: pytest.Mark) -> int:
-    """A bare number and "500MB" are refused, since each is read in more ways than one."""
+    """A bare number is refused: it would be bytes, where its writer may mean MiB."""
     text = mark.args[0] if len(mark.args) == 1 and not mark.kwargs else None
-    if isinstance(text, str) and re.fullmatch(r"[\d.]+ ?[kmgt](ib?)?", text, re.IGNORECASE):
+    if isinstance(text, str) and re.fullmatch(r"[\d.]+ ?[kmgt]i?b?", text, re.IGNORECASE):
         with suppress(LimitError):
             return parse_size(text)
     given = [*map(repr, mark.args), *(f"{name}={value!r}" for name, value in mark.kwargs.items())]
     pytest.fail(
-        f"gpu_memory({', '.join(given)}): give one size with a binary unit, "
+        f"gpu_memory({', '.join(given)}): give one size with a unit, "
         'such as gpu_memory("500m"), gpu_memory("500MiB") or gpu_memory("1.5g")',
         pytrace=False,
     )

@@ -11,7 +11,7 @@ import pytest
 
 from hamipy.errors import HamipyError
 from hamipy.probe.checks import list_checks
-from hamipy.probe.model import Report, Result
+from hamipy.probe.model import Report, Result, evidence_note
 from hamipy.probe.runner import run_probe
 from hamipy.pytest_restart import with_own_machine
 
@@ -69,5 +69,5 @@ class ProbeCheck(pytest.Item):
 def _describe(result: Result, report: Report) -> str:
     where = "" if result.card is None else f" on card {result.card}"
     details = (f"  {label}: {text}" for label, text in result.finding.explain())
-    head = f"{result.check}{where}: {result.status}{' (simulated driver)' * report.simulated}"
+    head = f"{result.check}{where}: {result.status}{evidence_note(report)}"
     return "\n".join([head, *details])

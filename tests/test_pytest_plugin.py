@@ -241,14 +241,14 @@ def test_a_budget_that_cannot_be_checked_fails(lab):
 
 
 def test_a_marker_takes_one_size_with_a_unit(lab):
-    bad = ["", "500", "'500'", "'500MB'", "'-1m'", "'1.2.3g'", "'9'*30+'g'", "'1g', '2g'", "x='1g'"]
-    good = ["'2m'", "'2 MiB'", "'0.5G'"]
+    bad = ["", "500", "'500'", "'-1m'", "'1.2.3g'", "'9'*30+'g'", "'1g', '2g'", "x='1g'"]
+    good = ["'2m'", "'2 MiB'", "'2 MB'", "'0.5G'"]
     tests = (f"@budget({text})\ndef test_{n}(): Buffer(2)\n" for n, text in enumerate(bad + good))
     write(lab, "".join(tests) + "@budget('0m')\ndef test_none(): pass")
     run_pytest(lab.pod("2g"), "--junitxml", "out.xml", "--strict-markers", status=1)
     failures = [test.get("failure", "") for test in junit(lab).values()]
-    assert all("give one size with a binary unit" in text for text in failures[: len(bad)])
-    assert failures[len(bad) :] == [""] * 4
+    assert all("give one size with a unit" in text for text in failures[: len(bad)])
+    assert failures[len(bad) :] == [""] * 5
 
 
 WORKERS = """

@@ -102,7 +102,7 @@ class Report:
 
 def sentences(report: Report) -> list[str]:
     """The first is the verdict. The others say what was and was not checked."""
-    where = _where(report)
+    where = evidence_note(report)
     if failed := {result.check for result in report.having("fail")}:
         limits = {_TESTED_BY.get(_group(check)) for check in failed}
         fault = _claim(limits, "does not hold", "do not hold") or "The slice has a fault"
@@ -115,7 +115,7 @@ def sentences(report: Report) -> list[str]:
     return [*first, *_coverage(report)]
 
 
-def _where(report: Report) -> str:
+def evidence_note(report: Report) -> str:
     if report.simulated:
         return " (simulated driver)"
     if report.tested.evidence == "mock":
