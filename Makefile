@@ -25,7 +25,7 @@ demo: build
 	$(BIN)/hamipy probe $$sim --memory 2000m --cores 30; \
 	$(BIN)/hamipy run $$sim --memory 2000m --cores 30 -- $(BIN)/python examples/fill_memory.py --smi
 
-# Real PyTorch, libcuda and nvidia-smi, on the mock kernel driver; docs/mock.md.
+# Real PyTorch, libcuda and nvidia-smi, on the mock kernel driver; docs/contributing.md.
 demo-torch: build
 	VENV=$(VENV) .ci/fetch frameworks
 	@HAMIPY_HOME=$(abspath build/demo-home) $(BIN)/python -m tests.nvmock sh -exc '\
@@ -35,13 +35,13 @@ demo-torch: build
 test: build
 	$(BIN)/python -m pytest -n 2 --ignore tests/mock $(ARGS)
 
-# NVIDIA's own libraries and the frameworks, on the mock kernel driver; docs/mock.md.
+# NVIDIA's own libraries and the frameworks, on the mock kernel driver; docs/contributing.md.
 test-mock: build
 	VENV=$(VENV) .ci/fetch mock frameworks
 	.ci/fetch-cluster
 	TEST_EVERYTHING=1 $(BIN)/python -m pytest -n 2 -o testpaths=tests/mock $(ARGS)
 
-# It installs nothing from the network. docs/hardware.md covers a machine with no $(VENV).
+# It installs nothing from the network. docs/contributing.md covers a machine with no $(VENV).
 test-gpu:
 	@if $(BIN)/python -c 'import hamipy._native' 2>/dev/null; then \
 		$(BIN)/python build_ext.py && $(BIN)/python -m tests.gpu $(ARGS); \
@@ -99,7 +99,12 @@ manifests: $(VENV)/.test
 	.ci/fetch-cluster
 	$(BIN)/python release/manifests.py .downloads/cluster/bin/helm
 
-# The long forms of tests/faults; docs/faults.md.
+# docs/reference, from the source.
+.PHONY: docs
+docs: build
+	$(BIN)/python release/reference.py
+
+# The long forms of tests/faults.
 .PHONY: soak breaks
 soak: build
 	$(BIN)/python -m tests.faults.soak $(ARGS)

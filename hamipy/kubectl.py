@@ -1,8 +1,12 @@
 #!/usr/bin/env python3
 """`kubectl hamipy`: hamipy's commands on the right node, from any machine that has kubectl.
 
-All goes through kubectl, and so through the API server with the user's own rights. This file needs
-only Python's standard library, so that it can be copied to a laptop as `kubectl-hamipy`.
+A command takes a pod's name or, where that makes sense, `--node NODE`. `-n`, `-c`, `--context`,
+`--kubeconfig` and `--as` are as in kubectl, and other options go to hamipy's command of that name.
+`report` exits 1 if a node is left out. Its `--prometheus` needs an address that pods can reach.
+
+All goes through kubectl, and so through the API server with the user's own rights. The plugin needs
+only Python's standard library, so hamipy/kubectl.py can be copied to a laptop as `kubectl-hamipy`.
 """
 
 from __future__ import annotations
@@ -18,7 +22,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-_VERBS = {
+VERBS = {
     "top": "Watch a pod's slice, or a node's slices.",
     "why": "Explain a pod's out-of-memory errors, and its speed.",
     "set": "Resize a pod's slice, or change its mode.",
@@ -226,7 +230,7 @@ def _probe_node(kubectl: Kubectl, options: argparse.Namespace, words: list[str])
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="kubectl hamipy", description=__doc__.splitlines()[0])
     verbs = parser.add_subparsers(dest="verb", required=True, metavar="COMMAND")
-    for verb, summary in _VERBS.items():
+    for verb, summary in VERBS.items():
         epilog = f"Other options go to `hamipy {verb}`."
         one = verbs.add_parser(verb, help=summary, epilog=epilog, allow_abbrev=False)
         one.set_defaults(pod=None, node=None, passed=[])
@@ -241,6 +245,7 @@ def _parser() -> argparse.ArgumentParser:
         if verb == "probe":
             one.add_argument("--injector", choices=_RESOURCES, help="whose resources to ask for")
         one.add_argument("-n", "--namespace")
+        # Variable HAMIPY_NAMESPACE: Where `kubectl hamipy` finds hamipy, if not in `hamipy`.
         one.add_argument(
             "--hamipy-namespace",
             default=os.environ.get("HAMIPY_NAMESPACE") or "hamipy",

@@ -29,6 +29,8 @@ def sim_dir() -> Path:
 
 def home() -> Path:
     """The folder for this machine's state: the slices of `hamipy run`, and the queues."""
+    # Variable HAMIPY_HOME: The folder for the slices of `hamipy run`, the queues and the simulated
+    # machine. The default is `hamipy` in `XDG_STATE_HOME` or in ~/.local/state.
     if named := os.environ.get("HAMIPY_HOME"):
         return Path(named).absolute()
     try:

@@ -72,6 +72,8 @@ static bool parse_rules(const char *text, bool delay)
 bool sim_start(struct sim *sim, enum sim_library library, char *error)
 {
     own_count = 0;
+    /* Variable HAMIPY_SIM_FAIL, HAMIPY_SIM_DELAY: Calls that fail or sleep in this process, as
+     * `NAME:CODE[:AFTER[:TIMES]],...` and `NAME:MICROSECONDS[:AFTER[:TIMES]],...`. */
     if (!parse_rules(getenv("HAMIPY_SIM_FAIL"), false))
         return sim_error(error, "HAMIPY_SIM_FAIL must be NAME:CODE[:AFTER[:TIMES]],...");
     if (!parse_rules(getenv("HAMIPY_SIM_DELAY"), true) ||

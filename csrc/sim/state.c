@@ -73,6 +73,8 @@ static bool map(struct sim *sim, bool must_own, char *error)
     return true;
 }
 
+/* Variable HAMIPY_SIM_STATE: The machine's file. `--sim` defaults to one in HAMIPY_HOME. Otherwise
+ * each user has one in /tmp for each set of machine settings. */
 bool sim_open(struct sim *sim, const char *path, char **env, char *error)
 {
     struct header header = {.magic = MAGIC};

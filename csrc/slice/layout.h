@@ -1,5 +1,11 @@
-/* The cache file: HAMi's 1.2 structure, then our extension. docs/cache-file.md is the manual.
- * All zeros is a valid extension, so that a new file needs no lock to be set up. */
+/* The cache file is HAMi's 1.2 structure, and then hamipy's extension, in the machine's byte order.
+ * csrc/slice/layout.h has every field. All zeros is a valid extension, so that a new file needs no
+ * lock to be set up. Once memory has been shared, up to 16,384 records of 128 bytes follow.
+ *
+ * The library enforces the extension's figures, and copies them into HAMi's fields. `context_size`
+ * is contexts, `data_size` is allocations, pools and graphs, and `module_size` is all else. `total`
+ * leaves out what is parked. `priority` is 0 or 1, since released monitors crash on other values.
+ * `recent_kernel` and `utilization_switch` are written by a monitor, and obeyed. */
 #pragma once
 #include <semaphore.h>
 
@@ -147,13 +153,20 @@ struct notes {
 };
 
 struct cache {
+    /* HAMi's header: the UUID, memory limit and core limit of up to 16 cards, in NVML's order. */
     struct hami_head head;
+    /* HAMi's 1024 process slots. They never move, and a free one is all zeros. */
     struct hami_slot mirrors[HS_SLOTS];
+    /* HAMi's trailer: the count of slots, the monitor's switches, priority and the last launch. */
     struct hami_tail tail;
-    char kept_by_us; /* the last byte of HAMi-core's file, which it zeroes when it attaches */
+    /* The last byte of HAMi-core's file. hamipy sets it and HAMi-core clears it. */
+    char kept_by_us;
     char gap[EXTENSION_OFFSET - HAMI_FILE_SIZE - sizeof(struct notes)];
+    /* For readers: why parking was refused, the library's version, and what `audit` let pass. */
     struct notes notes;
+    /* The stamp `hamipy` and version 1, the modes, each card's state and the latest 16 failures. */
     struct extension_head ours;
+    /* hamipy's 1024 process slots: each one's name, and its use by card and kind. */
     struct slot slots[HS_SLOTS];
 };
 

@@ -1,5 +1,15 @@
-/* The node's orders, from which a process learns its modes and its grace before its first CUDA
- * call. They are an extended attribute; docs/modes.md gives the format and the reasons. */
+/* The node's orders tell a process its modes and its grace before its first CUDA call. They are the
+ * extended attribute `user.hamipy.orders` of /etc/ld.so.preload. Without that, they are taken from
+ * the nearest of the four folders above the cache file that no other user could have marked.
+ *
+ *     off off 0 100000 0f0e0d0c-1111-2222 9a8b7c6d-3333-4444
+ *     # labels
+ *     audit audit 0 100000 *
+ *
+ * A line has the modes of memory and of cores, the grace in MiB and in millionths of the limit, and
+ * keys. The first line with a key that fits counts. `*` fits every pod, and the start of a UID fits
+ * that pod. `# labels` says that labels have set some of the modes, so a restarted coordinator
+ * leaves them as they are until the API server answers. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/xattr.h>

@@ -10,21 +10,45 @@
 #define ENVIRONMENT_MAX (2 * MIB)
 
 static const char *const names[VARIABLES] = {
+    /* Variable CUDA_DEVICE_MEMORY_LIMIT, CUDA_DEVICE_MEMORY_LIMIT_N: The memory limit on every
+     * card, or on card N, from 0 to 63. */
     [VAR_MEMORY] = "CUDA_DEVICE_MEMORY_LIMIT",
+    /* Variable CUDA_DEVICE_SM_LIMIT, CUDA_DEVICE_SM_LIMIT_N: The percentage of the card's time. */
     [VAR_CORES] = "CUDA_DEVICE_SM_LIMIT",
+    /* Variable CUDA_DEVICE_MEMORY_SHARED_CACHE: The slice's cache file. Missing folders are
+     * made. */
     [VAR_CACHE] = "CUDA_DEVICE_MEMORY_SHARED_CACHE",
+    /* Variable POD_UID, CONTAINER_NAME, CONTAINER_VGPU_MOUNT: If no cache file is named, these name
+     * KAI's: MOUNT/containers/UID_NAME/usage.cache. */
     [VAR_POD] = "POD_UID",
     [VAR_CONTAINER] = "CONTAINER_NAME",
     [VAR_MOUNT] = "CONTAINER_VGPU_MOUNT",
+    /* Variable GPU_CORE_UTILIZATION_POLICY: With `force` the core limit always applies, and with
+     * `disable` never. Otherwise the node's monitor or coordinator decides. */
     [VAR_POLICY] = "GPU_CORE_UTILIZATION_POLICY",
+    /* Variable CUDA_TASK_PRIORITY: Lower is more important. The default is 1. */
     [VAR_PRIORITY] = "CUDA_TASK_PRIORITY",
+    /* Variable RECORD_KERNEL_INTERVAL: Seconds between updates of the time of the last launch,
+     * which HAMi's monitor reads. The default is 1. */
     [VAR_KERNEL_INTERVAL] = "RECORD_KERNEL_INTERVAL",
+    /* Variable LIBCUDA_LOG_LEVEL: Errors and refusals always print. 2, the default, adds warnings,
+     * 3 the limits in force, and 4 detail. */
     [VAR_LOG_LEVEL] = "LIBCUDA_LOG_LEVEL",
+    /* Variable NVIDIA_VISIBLE_DEVICES: If it lists UUIDs, card N is the Nth of them, and other
+     * cards are refused. */
     [VAR_VISIBLE] = "NVIDIA_VISIBLE_DEVICES",
+    /* Variable HAMIPY_DEVICES: The same for `hamipy run`: UUIDs, or `none`. */
     [VAR_DEVICES] = "HAMIPY_DEVICES",
+    /* Variable HAMIPY_DEPTH, HAMIPY_OUTER: `hamipy run` counts nested slices in the first, and
+     * keeps each outer one's variables as `HAMIPY_OUTER<n>_<NAME>`. */
     [VAR_DEPTH] = "HAMIPY_DEPTH",
+    /* Variable HAMIPY_MEMORY_PATH: With `auto`, the default, a self-test chooses where memory is
+     * charged. With `kernel`, CUDA fails if that test does. `api` is the fallback, with no test. */
     [VAR_MEMORY_PATH] = "HAMIPY_MEMORY_PATH",
+    /* Variable HAMIPY_GRAPHICS_MEMORY: With `charge`, the default, Vulkan, OpenGL and video memory
+     * counts but is never refused. With `refuse`, it is refused at the limit too. */
     [VAR_GRAPHICS] = "HAMIPY_GRAPHICS_MEMORY",
+    /* Variable HAMIPY_PARK: With `on`, `true` or `1`, the process opts in to parking. */
     [VAR_PARK] = "HAMIPY_PARK",
 };
 

@@ -10,6 +10,8 @@ from typing import NoReturn
 
 from hamipy.errors import HamipyError
 
+# Variable HAMIPY_SMI_TRIED: `smi` sets it for the nvidia-smi that it hands over to, so that a
+# wrapper around `hamipy smi` cannot loop.
 _TRIED = "HAMIPY_SMI_TRIED"
 
 

@@ -37,7 +37,13 @@ def command(
     limits=$(hamipy docker-args --memory 2000m --cores 30) &&
     docker run --gpus all $limits IMAGE
 
-    Each container has a slice of its own, unless they share a --cache.
+    Each container has a slice of its own, unless they share a --cache. The options mount the
+    library at /opt/hamipy/libhamipy.so, a new /etc/ld.so.preload over the image's, and the host's
+    /tmp/vgpulock. The image needs only glibc 2.17.
+
+    Giving the container its cards is up to you. The engine must see this machine's files, so a
+    remote one or Docker-in-Docker fails. Under SELinux, add `--security-opt label=disable`. A
+    container is not charged to a slice that its client runs in.
     """
     options.warn_if_tiny(memory)
     environment = options.environment_for(sim)

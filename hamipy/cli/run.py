@@ -22,8 +22,8 @@ from hamipy.views.text import size
 @click.option(
     "--cache",
     type=options.FILE,
-    help="Keep the slice in this file, or join the slice that is there. A report then covers all "
-    "that the file has seen.",
+    help="Keep the slice in this file, or join its slice if it is your own. A report then covers "
+    "all that the file has seen.",
 )
 @click.option(
     "--mode",
@@ -91,7 +91,17 @@ def command(
 ) -> None:
     """Run COMMAND in a slice of its own, and end as it ends.
 
-    If COMMAND is `docker run` or `podman run`, the container is put in the slice.
+    COMMAND inherits the terminal and every descriptor. It is passed the usual signals, and dies
+    with this command on KILL. Processes that outlive it stay limited. The core limit holds on an
+    idle card too, unless GPU_CORE_UTILIZATION_POLICY says otherwise.
+
+    If COMMAND is `docker run`, `podman run` or `nerdctl run`, also behind sudo, env or timeout, the
+    container is put in the slice. Their exec, start and compose are refused, and so is a `docker
+    run` inside `sh -c`, since only the client would be limited. In a script, use `hamipy
+    docker-args`.
+
+    With --queue, each replica gets one card, all of it without --memory, and VC_TASK_INDEX. The
+    first failure stops the rest. A queue has no --device, --cache, --mode or --parkable.
 
     The exit status is that of COMMAND, with these exceptions. It is 122 if COMMAND succeeded and
     its peak memory grew past the baseline and the margin, 124 if the wait in a queue timed out, 126

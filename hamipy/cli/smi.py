@@ -157,6 +157,9 @@ def command(
     starts with =, +, - or @ gets a ' in front, and a comma, semicolon, double quote or control
     character in it becomes a question mark.
 
+    A ~ marks memory that is an estimate. In the JSON, `memory_path` is `kernel`, or `api` on the
+    fallback, and the kind `unannounced` is code, stacks, the device heap and graphics.
+
     Any other form, such as -q, dmon, topo -m, or a field or card that is not known here, is
     handed to the real nvidia-smi on PATH, whose output and exit status are left unchanged. That
     is not done with an option that nvidia-smi lacks, such as --json or --sim.

@@ -1,4 +1,16 @@
-"""The metrics: those of HAMi's monitor under its names, then our own. See docs/coordinator.md."""
+"""The coordinator exports the metrics of HAMi's monitor under their names, and adds its own.
+
+A slice's series have the labels `namespace`, `pod`, `container`, `vdevice_index`, `device_uuid` and
+`zone`. The old names have `podnamespace`, `podname`, `ctrname`, `vdeviceid` and `deviceuuid`. Go by
+the UUID where a slice can see over 16 cards. Without Kubernetes, `pod` is a UID or a run's id.
+
+A slice under HAMi-core has only the `hami_` series, `hamipy_slice_info`, `hamipy_slice_blocked` and
+`hamipy_core_limit_percent`. A container with no library has `enforcer="none"`, and shows its card's
+use if it has the card to itself. A deleted pod is exported for five minutes after its last use.
+
+The names are those of HAMi 2.10 and of Volcano's plugin 1.12. Temperature, power and ECC errors
+came to HAMi later, and their names are from published descriptions. Host series need NVML.
+"""
 
 from __future__ import annotations
 
@@ -168,7 +180,8 @@ _FOR_OUR_FORMAT = (
     ),
     _Series(
         "hamipy_memory_last_refusal_timestamp_seconds",
-        "When the limit last refused a request; absent if it never has.",
+        "When the limit last refused a request; absent if it never has. Alert on this, since a "
+        "counter shows no rise if the first refusal came before the first scrape.",
         lambda row: row.card.refused_at or None,
     ),
     _Series(
@@ -233,13 +246,13 @@ def families(state: NodeState, *, legacy: bool = False) -> Iterator[Metric]:
             yield _family(one.name, one.help, samples + _bare_samples(bare, one.name, _LABELS))
     yield _family(
         "hamipy_slice_info",
-        "The slice's enforcer, settings and owner.",
+        "1, with the labels enforcer, library, format, policy, priority, workload and pod_uid.",
         [(names | _facts(row.snapshot) | _owner(row.pod), 1) for names, row in labelled]
         + [(_named(_LABELS, row.labels) | _NO_ENFORCER | _owner(row.pod), 1) for row in bare],
     )
     yield _family(
         "hamipy_mode_info",
-        "The modes in force: enforce, audit or off.",
+        "1, with the labels memory_mode and cores_mode: enforce, audit or off.",
         (
             (names | _named(("memory_mode", "cores_mode"), row.snapshot.modes), 1)
             for names, row in ours
@@ -247,7 +260,7 @@ def families(state: NodeState, *, legacy: bool = False) -> Iterator[Metric]:
     )
     yield _family(
         "hamipy_memory_path_info",
-        "Where memory is charged: kernel, or api if any process is on the fallback.",
+        "1, with the label memory_path: kernel, or api if any process is on the fallback.",
         (
             (names | {"memory_path": path}, 1)
             for names, row in ours

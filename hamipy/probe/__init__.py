@@ -1,4 +1,4 @@
-"""The isolation test, for any enforcer. See docs/probe.md.
+"""The isolation test, for any enforcer.
 
     report = run_probe(memory="2000m", sim=True, only=["memory"])
     assert report.exit_code == 0, report.headline

@@ -16,6 +16,8 @@ from hamipy.queues.manifests.containers import for_system
 from hamipy.queues.model import QueueError, job_labels, pod_name
 
 LOOPBACK = "127.0.0.1"
+# Variable HAMIPY_POD_ADDRESS, HAMIPY_POD_PORT: A queued pod is given its own loopback address and
+# its plugin's port in these.
 ADDRESS_VARIABLE, PORT_VARIABLE = "HAMIPY_POD_ADDRESS", "HAMIPY_POD_PORT"
 MAX_TEXT = 128 << 10
 """Of one variable or argument, as in Linux. One container's may come to 16 times as much."""

@@ -16,6 +16,7 @@ import psutil
 from hamipy.queues import processes
 from hamipy.queues.files import Home
 
+# Variable HAMIPY_JOB_UID: A queued job's processes are given this, so that they can be found.
 JOB_VARIABLE = "HAMIPY_JOB_UID"
 ENGINES = ("docker", "podman", "nerdctl")
 _QUIET_KILLS = 20

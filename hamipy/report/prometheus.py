@@ -18,6 +18,7 @@ from hamipy.slice import Modes
 from hamipy.views.text import duration
 
 TIMEOUT = 120
+# Variable HAMIPY_PROMETHEUS_TOKEN: The bearer token for `hamipy report --prometheus`.
 TOKEN = "HAMIPY_PROMETHEUS_TOKEN"
 _STEPS = 5000
 _LONGEST_STEP = 240

@@ -96,7 +96,11 @@ class Simulator:
     def fail(
         self, function: str, code: int = 2, *, after: int = 0, times: int | None = 1, pid: int = 0
     ) -> Rule:
-        """Let `after` calls pass, then fail the next `times` (None: all) with `code`."""
+        """Let `after` calls pass, then fail the next `times` (None: all) with `code`.
+
+        `function` is a base name, which covers all its versions, an exact symbol, or a pattern with
+        `*`. `pid` is a process's own, or 0 for all.
+        """
         if not 0 < code < 2**31:
             raise ValueError(f"code must be a CUDA or NVML error number, not {code}")
         return Rule(self, function, (pid, code, 0, False), after, times)

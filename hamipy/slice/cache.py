@@ -152,6 +152,7 @@ class CacheFile:
 
 
 def read_cache(path: str | Path) -> Snapshot:
+    """Any slice's file: ours, or HAMi-core's in the layouts 0, 1.1, 1.2 and HAMi 2.8.1's."""
     with CacheFile(path) as file:
         return file.read()
 

@@ -179,7 +179,8 @@ class Node:
     def _sync(self, pod, key):
         path = "/api/v1/namespaces/{namespace}/pods/{name}".format(**pod["metadata"])
         node = pod["spec"].get("nodeName")
-        if not node and f'["{self.name}"]' in json.dumps(pod["spec"].get("affinity")):
+        is_wanted = f'["{self.name}"]' in json.dumps(pod["spec"].get("affinity"))
+        if not node and (is_wanted or pod["spec"]["schedulerName"] == "hami-scheduler"):
             binding = {"metadata": {"name": pod["metadata"]["name"]}, "target": {"name": self.name}}
             self.cluster.api_call("POST", f"{path}/binding", binding)
         elif node == self.name and "deletionTimestamp" in pod["metadata"]:
@@ -218,12 +219,11 @@ class Node:
             variables[one["name"]] = (
                 one.get("value") or facts[one["valueFrom"]["fieldRef"]["fieldPath"]]
             )
-        volumes = {one["name"]: one["hostPath"]["path"] for one in pod["spec"].get("volumes", [])}
-        for one in spec.get("volumeMounts", []):
-            mounts[one["mountPath"]] = self.host / volumes[one["name"]][1:]
-            mounts[one["mountPath"]].mkdir(0o755, parents=True, exist_ok=True)
         if "nvidia.com/gpumem" in (limits := spec["resources"].get("limits", {})):
             self._allocate(root.name, limits, mounts, variables, path)
+        volumes = {one["name"]: one for one in pod["spec"].get("volumes", [])}
+        for one in spec.get("volumeMounts", []):
+            mounts[one["mountPath"]] = self._volume(volumes[one["name"]], path)
         dropped = spec.get("securityContext", {}).get("capabilities", {}).get("drop")
         container = Sandbox(root, mounts, variables, capabilities=not dropped)
         if account := pod["spec"].get("serviceAccountName"):
@@ -241,6 +241,16 @@ class Node:
             words = ["sh", "-c", f'{skip} && "$@"; exit', "sh", *words]
         container.start(words)
         self.containers[key, spec["name"]] = container
+
+    def _volume(self, volume, path):
+        """A folder of the host's, or else the Downward API's file of the pod's annotations."""
+        folder = self.host / volume.get("hostPath", {"path": path})["path"][1:]
+        folder.mkdir(0o755, parents=True, exist_ok=True)
+        if "downwardAPI" in volume:
+            marks = self.cluster.api_call("GET", path)["metadata"]["annotations"]
+            lines = (f"{key}={json.dumps(value)}\n" for key, value in marks.items())
+            (folder / "annotations").write_text("".join(lines))
+        return folder
 
     def _allocate(self, name, limits, mounts, variables, path):
         mib, cores = (

@@ -1,6 +1,7 @@
 """A real kube-apiserver, etcd and Prometheus on loopback. node.py stands in for a kubelet."""
 
 import json
+import os
 import secrets
 import socket
 import ssl
@@ -99,12 +100,14 @@ class Cluster(ExitStack):
         with urllib.request.build_opener(*handlers).open(request, timeout=30) as answer:
             return json.load(answer)
 
+    def laptop(self):
+        """The environment of a machine that has this cluster's kubeconfig and hamipy's plugin."""
+        search = f"{program('kubectl').parent}:{Path(sys.executable).parent}:{os.defpath}"
+        return environment(KUBECONFIG=str(self.admin), HOME=str(self.folder), PATH=search)
+
     def run(self, name, *arguments):
-        """A client, on a laptop that has this cluster's kubeconfig and hamipy's plugin."""
-        search = f"{program(name).parent}:{Path(sys.executable).parent}"
-        variables = environment(KUBECONFIG=str(self.admin), HOME=str(self.folder), PATH=search)
         command = [program(name), *map(str, arguments)]
-        return subprocess.run(command, env=variables, input="", capture_output=True, text=True)
+        return subprocess.run(command, env=self.laptop(), input="", capture_output=True, text=True)
 
     def helm(self, verb, *arguments):
         more = ["--create-namespace"] * (verb == "install")

@@ -22,7 +22,7 @@ def run_kernel(worker):
 
 
 def is_excused(path, worker, failing):
-    """The two cases that docs/faults.md lists."""
+    """Two of the fallback's gaps in docs/escapes.md: no figure from NVML, and a failed upload."""
     if path is module:
         (process,) = (p for p in worker.pod.read().processes if p.pid == worker.pid)
         return any(use.estimated for use in process.uses)

@@ -108,7 +108,7 @@ def main():
     except NvmlError as error:
         return str(error)
     except ImportError as error:
-        return f"{error}: run `make build`, or see docs/hardware.md for a machine with no network"
+        return f"{error}: run `make build`; docs/contributing.md covers a machine with no network"
 
 
 sys.exit(main())

@@ -1,4 +1,4 @@
-"""These tests run NVIDIA's own libraries on the mock kernel driver; see docs/mock.md."""
+"""These tests run NVIDIA's own libraries on the mock kernel driver, tests/nvmock."""
 
 import pytest
 

@@ -1,9 +1,10 @@
-"""The walk of docs/kubernetes.md: the real API server, Prometheus, Helm, libcuda and PyTorch."""
+"""The guide to switching: the real API server, Prometheus, Helm, libcuda and PyTorch."""
 
 import json
 
 from tests.cluster.node import Node
-from tests.cluster.servers import CHART, Cluster, prometheus
+from tests.cluster.servers import Cluster, prometheus
+from tests.docs.walk import GUIDES, VARYING, Walk
 from tests.support import MIB, download, wait_for
 
 # Its stack and its kernels' code are memory that HAMi-core does not count.
@@ -39,6 +40,10 @@ def test_a_node_is_switched_and_taken_back(mock, tmp_path):
         cluster.start_controllers()
         node = cluster.enter_context(Node(cluster, tmp_path / "node", mock.sim, mock.sim.folder))
         ask = cluster.enter_context(prometheus(tmp_path, cluster.admin))
+        # The sizes depend on PyTorch's version, and are compared with the mock's count below.
+        sizes = rf"{VARYING}|\d+(?=m\b| MiB)"
+        reader = Walk(GUIDES / "switch.md", tmp_path, cluster.laptop(), varying=sizes)
+        cluster.enter_context(reader)
 
         def row(*source):
             rows = json.loads(cluster.plugin("report", "--json", *source))["workloads"]
@@ -49,7 +54,7 @@ def test_a_node_is_switched_and_taken_back(mock, tmp_path):
             return [one["metric"]["memory_mode"] for one in found]
 
         # Install in audit. A pod that would break runs unharmed.
-        cluster.helm("install", "hamipy", CHART, "--set=mode=audit")
+        reader.follow("Install in audit")
         wait_for(lambda: bool(node.agent()) and node.has_hamipy(), seconds=60)
         pod = node.add_pod("train", trainer, mib=2000)
         assert pod.ask("begin()") == "done"
@@ -57,6 +62,7 @@ def test_a_node_is_switched_and_taken_back(mock, tmp_path):
         assert held > 2100 * MIB
 
         # The report names it, with the request that it needs.
+        reader.follow("See who would break")
         found = row()
         assert (found["findings"], found["refusals"]) == (["would be refused"], 0)
         assert not found["took_what_it_saw"]
@@ -66,24 +72,26 @@ def test_a_node_is_switched_and_taken_back(mock, tmp_path):
         wait_for(lambda: memory.items() <= row("--prometheus", ask.url).items())
 
         # Enforce. Nothing is freed, and an Event explains the next refusal.
-        cluster.kubectl("label", "node", node.name, "hamipy/mode=enforce")
+        reader.follow("Enforce")
         wait_for(mode, ["enforce"])
         assert (pod.ask("train()"), mock.ledger().cards[0].used) == ("done", held)
         assert pod.ask("take(100)") == "out of memory"
-        wait_for(lambda: "GPUMemoryRefused" in cluster.kubectl("describe", "pod", "train"))
-        described = cluster.kubectl("describe", "pod", "train")
-        assert "Out of GPU memory: cuMemAlloc of 100 MiB" in described
-        assert "Ask for at least" in described
+        event = "Out of GPU memory: cuMemAlloc of 100 MiB"
+        wait_for(lambda: event in cluster.kubectl("describe", "pod", "train"))
         firing = 'ALERTS{alertname="HamipyMemoryRefused", pod="train"}'
         wait_for(lambda: len(ask("query", query=firing)["result"]), 1)
 
         # Let that pod off, with no restart. The request that the report gave is enough.
-        assert "mode enforce -> off" in cluster.plugin("set", "train", "--mode", "off")
+        reader.follow("If a pod is refused")
         assert pod.ask("take(100)") == "done"
         mended = node.add_pod("mended", trainer, mib=found["memory_enough"] // MIB)
         assert (mended.ask("begin()"), mended.ask("take(100)")) == ("done", "out of memory")
 
+        before = node.agent()
+        reader.follow("Finish")
+        wait_for(lambda: node.agent() not in (None, before), seconds=60)
+
         # Uninstall. The plugin's library is back, and running pods go on as they were.
-        cluster.helm("uninstall", "hamipy")
+        reader.follow("Go back")
         wait_for(node.has_hamipy, False)
         assert (pod.ask("take(100)"), mended.ask("train()")) == ("done", "done")

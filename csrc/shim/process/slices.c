@@ -290,6 +290,8 @@ void slices_rejoin(void)
     unlock(LOCK_SLICES);
 }
 
+/* Variable HAMIPY_BUSY_DIR: The folder in which a node's processes say when they have work on a
+ * card. The default is /tmp/vgpulock. */
 const char *slices_shared_folder(void)
 {
     const char *folder = secure_getenv("HAMIPY_BUSY_DIR");

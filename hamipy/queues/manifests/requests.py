@@ -87,6 +87,8 @@ def with_placement(gpu: Gpu, annotations: Field) -> Gpu:
         text = ",".join(annotations[key].text("") for key in keys).encode(errors="replace").decode()
         return tuple(filter(None, map(str.strip, text.split(","))))
 
+    # Variable HAMIPY_CARD_POLICY: With `spread`, a submitted pod goes to the card with the fewest
+    # pods. The default is `binpack`, the fullest card that fits.
     default = Field(os.environ.get("HAMIPY_CARD_POLICY") or None, "HAMIPY_CARD_POLICY", [])
     policy = annotations["hami.io/gpu-scheduler-policy"]
     annotations["volcano.sh/vgpu-mode"].choice(["hami-core"], "hami-core")

@@ -1,4 +1,4 @@
-/* A user-space stand-in for NVIDIA's kernel driver; see docs/mock.md. */
+/* A user-space stand-in for NVIDIA's kernel driver; see docs/contributing.md. */
 #pragma once
 
 #include <stdbool.h>
