@@ -29,7 +29,7 @@ def main():
     context = check(*driver.cuDevicePrimaryCtxRetain(check(*driver.cuDeviceGet(0))))
     check(*driver.cuCtxSetCurrent(context))
     free, total = check(*driver.cuMemGetInfo())
-    print(f"The card shows {total // MIB} MiB, of which {free // MIB} MiB are free.")
+    print(f"The card shows {total // MIB} MiB, of which {free // MIB} MiB are free.", flush=True)
 
     # Never more than a step past what the card shows: other tenants may be using it.
     wanted = options.mib * MIB if options.mib else total + STEP

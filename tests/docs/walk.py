@@ -64,7 +64,7 @@ class Walk:
         search = f"{self.folder}:{Path(sys.executable).parent}:{environment['PATH']}"
         self.shell = subprocess.Popen(
             ["bash"],
-            env=environment | {"PATH": search, "COLUMNS": "100", "PYTHONUNBUFFERED": "1"},
+            env=environment | {"PATH": search, "COLUMNS": "100"},
             cwd=self.folder,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
