@@ -109,6 +109,8 @@ bool hs_config_names_slice(const struct hs_config *config);
 struct hs_orders hs_orders_find(const char *root, const char *cache);
 /* Whether a device plugin, or `hamipy docker-args`, has mounted the library in this container. */
 bool hs_is_injected(const char *root);
+/* Whether this is a container with /etc/ld.so.preload, so that its users trust each other. */
+bool hs_is_one_tenant(const char *root);
 /* Which entry of `memory` and `cores` is for the card with this UUID and NVML index, or -1 if the
  * slice was not given that card. */
 int hs_config_position(const struct hs_config *config, const char *uuid, int number);

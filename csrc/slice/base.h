@@ -17,6 +17,10 @@
 #define ALWAYS_INLINE inline __attribute__((always_inline))
 #define COUNT(array) (sizeof(array) / sizeof((array)[0]))
 
+/* The mode bit of a default file whose maker had no limit to share, so that a host's other users
+ * keep to files of their own. They may still write it, as a limit from the operator needs. */
+#define MADE_UNLIMITED S_ISVTX
+
 #define MIB (UINT64_C(1) << 20)
 #define US UINT64_C(1000)
 #define MS UINT64_C(1000000)

@@ -3,6 +3,7 @@
 
 #include <dirent.h>
 #include <errno.h>
+#include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <strings.h>
@@ -181,13 +182,13 @@ static bool is_limited_from_above(const struct ranking *ranking, const struct hs
     return false;
 }
 
-/* HAMi-core's default file, unless another user has taken that. A user who has once turned to a
- * file of their own stays there, or their processes would have two budgets. */
+/* HAMi-core's default file, unless on a host another user has taken that. A user who has once
+ * turned to a file of their own stays there, or their processes would have two budgets. */
 static void choose_default_cache(const struct ranking *ranking, const char *root,
                                  struct hs_config *config)
 {
     snprintf(config->cache, HS_PATH, "%s" DEFAULT_STEM ".cache", root);
-    if (is_limited_from_above(ranking, config))
+    if (is_limited_from_above(ranking, config) || is_container(root))
         return;
     char path[HS_PATH];
     enum finding own = FOREIGN;
@@ -195,8 +196,12 @@ static void choose_default_cache(const struct ranking *ranking, const char *root
         snprintf(path, sizeof path, "%s" DEFAULT_STEM "-%u-%u.cache", root, geteuid(), n);
         own = look_at(root, path);
     }
-    enum finding common = look_at(root, config->cache);
-    if (own == TRUSTED || common == FOREIGN || (common == TRUSTED && !can_be_made(config->cache)))
+    struct stat common;
+    bool is_taken = examine("", config->cache, AT_SYMLINK_NOFOLLOW, &common) &&
+                    common.st_uid != geteuid() &&
+                    (common.st_mode & MADE_UNLIMITED || !is_trusted(root, common.st_uid) ||
+                     !can_be_made(config->cache));
+    if (own == TRUSTED || is_taken)
         hs_copy_text(config->cache, path, HS_PATH);
 }
 

@@ -86,7 +86,8 @@ void source_free(struct source *source);
 bool file_mentions(const char *root, const char *file, const char *one, const char *other);
 
 bool examine(const char *root, const char *file, int flags, struct stat *status);
-/* Root, this process's user and pid 1's; or anybody, where the library was injected. */
+bool is_container(const char *root);
+/* Root, this process's user and pid 1's; or anybody, where all are one tenant. */
 bool is_trusted(const char *root, uid_t owner);
 /* The paths of these three begin with `root` already. A link is judged by its own maker. */
 enum finding { ABSENT, TRUSTED, FOREIGN } look_at(const char *root, const char *path);

@@ -72,8 +72,8 @@ static int map_file(struct slice *slice, struct hs_error *error)
     slice->device = status.st_dev;
     slice->inode = status.st_ino;
     slice->created = status.st_size == 0;
-    if (slice->created) /* with no limit to share, other users keep to files of their own */
-        fchmod(slice->fd, hs_config_names_slice(&slice->config) ? 0666 : 0644);
+    if (slice->created)
+        fchmod(slice->fd, 0666 | (hs_config_names_slice(&slice->config) ? 0 : MADE_UNLIMITED));
     posix_fadvise(slice->fd, 0, 0, POSIX_FADV_RANDOM); /* see blocks.c */
     if (setup_file(slice, error))
         return -1;

@@ -20,6 +20,19 @@ bool hs_is_injected(const char *root)
            file_mentions(root, "/proc/self/mountinfo", " " PRELOAD_FILE " ", " " HAMI_FOLDER " ");
 }
 
+/* Docker, Podman and the kubelet all mount this file. */
+bool is_container(const char *root)
+{
+    return file_mentions(root, "/proc/self/mountinfo", " /etc/hosts ", " /etc/hosts ");
+}
+
+/* A container that preloads nothing may be a CI runner or a login node, and counts as a host. */
+bool hs_is_one_tenant(const char *root)
+{
+    struct stat status;
+    return examine(root, PRELOAD_FILE, 0, &status) && (is_container(root) || hs_is_injected(root));
+}
+
 bool is_plugins_mount(const char *root, const char *path)
 {
     const char *folder = strncmp(path, root, strlen(root)) == 0 ? path + strlen(root) : "";
@@ -41,7 +54,7 @@ static bool runs_init(const char *root, uid_t user)
 
 bool is_trusted(const char *root, uid_t owner)
 {
-    return owner == 0 || owner == geteuid() || runs_init(root, owner) || hs_is_injected(root);
+    return owner == 0 || owner == geteuid() || runs_init(root, owner) || hs_is_one_tenant(root);
 }
 
 enum finding look_at(const char *root, const char *path)
@@ -58,5 +71,5 @@ bool has_trusted_attributes(const char *root, const char *folder)
     struct stat status;
     return (examine("", folder, 0, &status) && is_trusted(root, status.st_uid) &&
             (status.st_mode & S_ISVTX || !(status.st_mode & (S_IWGRP | S_IWOTH)))) ||
-           is_plugins_mount(root, folder) || hs_is_injected(root);
+           is_plugins_mount(root, folder) || hs_is_one_tenant(root);
 }

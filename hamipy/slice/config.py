@@ -148,7 +148,8 @@ def _require_own(path: Path, status: os.stat_result) -> None:
     if os.geteuid() in (0, status.st_uid):
         return
     with suppress(LimitError, OSError):  # a pod's own slice is that of all its users
-        if lib.hs_is_injected(b"") and os.path.samestat(status, load_config()[-1].cache.stat()):
+        pods = lib.hs_is_one_tenant(b"") and load_config()[-1].cache
+        if pods and os.path.samestat(status, pods.stat()):
             return
     raise CacheError(
         f"the slice of {str(path)!r} belongs to another user (uid {status.st_uid}): "

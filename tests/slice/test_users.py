@@ -18,7 +18,7 @@ from hamipy.slice.launch import Slice
 from tests.install.injectors import INJECTORS, Injected
 from tests.support import GIB, MIB
 from tests.support.commands import host
-from tests.support.container import Container
+from tests.support.container import INSTALLED, Container
 from tests.support.cuda import CONTEXT, assert_room, total
 from tests.support.tools import require
 
@@ -90,6 +90,47 @@ def test_a_containers_users_share_the_default_file(lab, source):
         container.write("/etc/hamipy/limits", f"{LIMIT}=1g\n")
     container.worker(uid=OTHER), container.worker(uid=ME)
     assert_room(container.worker(), GIB - 3 * CONTEXT)
+
+
+@pytest.fixture
+def image(lab):
+    """A container whose image has the library built in, and whose pid 1 leaves no note."""
+    container = Container(lab)
+    hosts = ["mount", "--bind", *[container.write("/etc/hosts", "")] * 2]
+    mounts = container._mounts
+    container._mounts = lambda volumes: [*mounts(volumes), hosts]
+    return container.start()
+
+
+@pytest.mark.parametrize("by_variable", [False, True])
+def test_an_images_users_share_a_budget_that_only_they_state(image, by_variable):
+    preload = {"LD_PRELOAD": INSTALLED} if by_variable else {}
+    if by_variable:
+        image.path("/etc/ld.so.preload").unlink()
+    image.worker(uid=OTHER, **preload)
+    image.worker(uid=OTHER, **{LIMIT: "1g"}, **preload)
+    assert_room(image.worker(uid=ME, **{LIMIT: "1g"}, **preload), GIB - 3 * CONTEXT)
+
+
+@pytest.mark.parametrize("named", [{}, {CACHE: "/tmp/vgpu/1234.cache"}])
+def test_an_images_login_finds_the_slice_of_any_user(image, named):
+    image.worker(uid=OTHER, **{LIMIT: "1g"}, **named)
+    assert_room(image.worker(uid=ME), GIB - 2 * CONTEXT)
+
+
+def test_a_container_that_preloads_nothing_is_a_host_to_hamipy_run(image):
+    image.path("/etc/ld.so.preload").unlink()
+    theirs = {LIMIT: "600m", "LD_PRELOAD": INSTALLED}
+    image.worker(uid=OTHER, **theirs)
+    image.worker(uid=OTHER, **theirs, **{CACHE: "/tmp/vgpu/theirs.cache"})
+    run = {LIMIT: "2g", CACHE: "/tmp/run.cache", "HAMIPY_DEPTH": "1", "LD_PRELOAD": INSTALLED}
+    assert_room(image.worker(uid=ME, **run), 2 * GIB - CONTEXT)
+
+
+def test_an_operators_limit_can_follow_a_user_who_had_none(machine):
+    machine.worker(uid=OTHER)
+    machine.write("/etc/hamipy/limits", f"{LIMIT}=1g\n")
+    assert_room(machine.worker(uid=ME), GIB - 2 * CONTEXT)
 
 
 @pytest.mark.parametrize(
