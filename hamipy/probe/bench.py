@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from hamipy.probe.child import Crashed, Patience, Worker
+from hamipy.probe.child import Patience, Worker
 from hamipy.probe.model import MIB, Concluded, Finding, mib
 from hamipy.probe.schema import Card, Status
 from hamipy.probe.target import Target
@@ -182,34 +182,20 @@ class Bench:
         return Concluded(Finding(self._unfit, seen))
 
     def _measure_context(self) -> int:
+        """Neighbours move the card's figure too, so the rise must equal the fall that follows."""
         if self.tenants and self.card.memory and self.budget < LARGEST_CONTEXT:
             raise self._too_small(1, LARGEST_CONTEXT)
         self.need_free(LARGEST_CONTEXT)
         with self._started("resolver") as worker:
-            size = self._context_in(worker)
-            # Here, because only a check that may take a context comes this far.
-            if not (self.card.simulated or self.card.mock):
-                self._try_a_kernel(worker)
-        return size
-
-    def _context_in(self, worker: Worker) -> int:
-        """Neighbours move the card's figure too, so the rise must equal the fall that follows."""
-        for _ in range(3):
-            before = self.true_free()
-            self.open(worker, "open_context")
-            during = self.true_free()
-            worker.ask("close_context")
-            after = self.true_free()
-            if before is None or during is None or after is None:
-                break
-            size = min(before, after) - during
-            if abs(before - after) <= 16 * MIB and 0 < size <= 2 * LARGEST_CONTEXT:
-                return size
+            for _ in range(3):
+                before = self.true_free()
+                self.open(worker, "open_context")
+                during = self.true_free()
+                worker.ask("close_context")
+                after = self.true_free()
+                if before is None or during is None or after is None:
+                    break
+                size = min(before, after) - during
+                if abs(before - after) <= 16 * MIB and 0 < size <= 2 * LARGEST_CONTEXT:
+                    return size
         return 0
-
-    def _try_a_kernel(self, worker: Worker) -> None:
-        """A failure lowers the level of evidence, and is no fault of the enforcer's."""
-        with suppress(CudaError, Lacking, Crashed):
-            worker.ask("open_context")
-            if worker.ask("computes"):
-                self.target.computed.add(self.card.uuid)

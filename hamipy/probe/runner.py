@@ -6,7 +6,9 @@ import os
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
+from functools import partial
+from itertools import takewhile
 
 from hamipy.probe.bench import Bench
 from hamipy.probe.checks import Check, list_checks
@@ -86,11 +88,12 @@ def run_probe(
             raise ProbeError(f"Python does not start under LD_PRELOAD: {error}") from error
         enforcers = read_enforcers(target.survey.enforcers)
         results = _run_all(target, checks, observer or Observer())
+        computed = [card.uuid for card in takewhile(partial(_computes, target), target.cards)]
         doubt = _doubt(target, list_checks(only, quick=quick), results)
         if enforcers != read_enforcers(target.survey.enforcers):  # each check loads it anew
             doubt = "the enforcer's file changed during the run"
     simulated = sim or any(card.simulated for card in target.cards)
-    evidence = evidence_of(simulated, target.cards, target.computed)
+    evidence = evidence_of(simulated, target.cards, computed)
     return Report(
         simulated=simulated,
         driver=target.survey.driver,
@@ -131,8 +134,9 @@ def _run_all(target: Target, checks: Sequence[Check], observer: Observer) -> lis
                 pool.submit(_run_each, target, of_card, card, observer) for card in target.cards
             ]
             return results + [result for run in runs for result in run.result()]
-        finally:
+        except BaseException:
             target.stop.set()
+            raise
 
 
 def _run_each(
@@ -187,6 +191,15 @@ def _run_one(target: Target, check: Check, card: Card | None) -> Finding:
         return breach(target, str(error), "an answer", "The enforcer crashes on this call.")
     except (CudaError, BadMemory) as error:
         return breach(target, str(error), "success", "The enforcer breaks this call.")
+
+
+def _computes(target: Target, card: Card) -> bool:
+    """After the checks, so that it fails none, and only where one of them could take a context."""
+    if card.uuid in target.contexts and not (card.simulated or card.mock):
+        faults = Concluded, Lacking, CudaError, Crashed, Hung, ProbeError
+        with suppress(*faults), ExitStack() as stack:
+            return bool(Bench(target, card, stack, boundary=False).worker().ask("computes"))
+    return False
 
 
 def _proved(target: Target, checks: Sequence[Check], results: Sequence[Result]) -> tuple[str, ...]:

@@ -78,8 +78,6 @@ class Target:
         self.pids = {os.getpid()}
         self.contexts: dict[str, int] = {}
         """What a context really costs on each card so far measured; 0 if that cannot be told."""
-        self.computed: set[str] = set()
-        """The cards on which a kernel has given the right result."""
         self.base = sim_environment(environment) if options.sim else dict(environment)
         chosen = options.own_slice or options.library is not None
         if chosen:

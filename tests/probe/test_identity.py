@@ -14,6 +14,7 @@ import pytest
 from hamipy import kubectl, paths
 from hamipy.nvml import list_cards
 from hamipy.probe import identity, list_checks, run_probe, schema
+from hamipy.probe.child import Hung, Worker
 from hamipy.probe.runner import Observer
 from hamipy.probe.schema import Card, Enforcer
 from tests.probe.kit import other_enforcer, probe
@@ -102,6 +103,22 @@ def test_a_library_that_is_replaced_during_the_run_is_no_verdict(lab):
 def test_a_card_is_believed_only_if_each_has_computed(name, computed, level):
     cards = [Card(n, n, uuid, name, None, 0, 0) for n, uuid in enumerate("ab")]
     assert identity.evidence_of(False, cards, set(computed)) == level
+
+
+def test_a_witness_that_hangs_fails_no_check(lab, monkeypatch):
+    ask, asked = Worker.ask, []
+
+    def hang(worker, request, **arguments):
+        asked.append(request)
+        if request == "computes":
+            raise Hung("no answer")
+        return ask(worker, request, **arguments)
+
+    monkeypatch.setattr(Card, "simulated", False)
+    monkeypatch.setattr(Worker, "ask", hang)
+    report = probe(lab.pod("1000m"), "memory.linear")
+    assert (report.exit_code, report.tested.evidence, asked[-1]) == (0, "unknown", "computes")
+    assert "holds as far as checked (not shown to be a card)." in report.headline
 
 
 def test_every_check_and_every_field_is_described():
