@@ -158,6 +158,8 @@ def _compare(files: tuple[Path, Path], page: Path | None, *, as_json: bool) -> i
             raise ProbeError(f"--compare takes two reports and runs nothing, so not {what}")
     comparison = compare(*files)
     if page:
+        if page.exists() and any(map(page.samefile, files)):
+            raise ProbeError(f"--html would replace the report {str(page)!r}: name another file")
         _check_writable([page])
         page.write_text(render_comparison_page(comparison), encoding="utf-8")
     if as_json:

@@ -58,6 +58,13 @@ def test_two_enforcers_side_by_side_with_no_driver(lab):
     assert "\x1b" not in done.stdout
 
 
+def test_the_page_does_not_replace_a_report(compare, tmp_path):
+    (tmp_path / "link").symlink_to("b.json")
+    with pytest.raises(ProbeError, match="would replace"):
+        compare(REPORT, REPORT, "--html", tmp_path / "link")
+    assert (tmp_path / "b.json").read_text() == render_json(REPORT)
+
+
 def test_a_report_of_the_first_release(lab, compare):
     options = ("--json", "--memory", "1000m", "--only", "injection.start")
     old = subprocess.check_output(
