@@ -57,7 +57,8 @@ class _Smi(click.Command):
         ]
         foreign = _foreign(args, known) or super().parse_args(ctx, joined)
         if foreign and not ctx.resilient_parsing:
-            _refuse_if_mistyped(foreign[0])
+            if foreign[0].startswith("-"):
+                _refuse_if_mistyped(foreign[0])
             _hand_over(ctx, f"smi does not take {foreign[0]!r} (see `hamipy smi --help`)")
         return []
 

@@ -203,6 +203,7 @@ def nvidia_smis(lab, *scripts):
         ["-lgc", "500,900"],
         ["--query-gpu=name, of.the.future", "--format=csv"],
         ["-L", "more"],
+        ["--query-gpu=name", "--format=csv,", "noheader"],
         ["-i", "0324317045678"],
     ],
 )
