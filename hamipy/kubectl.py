@@ -3,7 +3,8 @@
 
 A command takes a pod's name or, where that makes sense, `--node NODE`. `-n`, `-c`, `--context`,
 `--kubeconfig` and `--as` are as in kubectl, and other options go to hamipy's command of that name.
-`report` exits 1 if a node is left out. Its `--prometheus` needs an address that pods can reach.
+`--hamipy-namespace` says where hamipy is installed, and `probe --injector` whose resources to ask
+for. `report` exits 1 if a node is left out, and its `--prometheus` must be reachable from pods.
 
 All goes through kubectl, and so through the API server with the user's own rights. The plugin needs
 only Python's standard library, so hamipy/kubectl.py can be copied to a laptop as `kubectl-hamipy`.
@@ -208,6 +209,8 @@ def _probe_pod(agent: Any, injector: str, words: list[str]) -> dict[str, Any]:
 
 
 def _probe_node(kubectl: Kubectl, options: argparse.Namespace, words: list[str]) -> int:
+    if any(word.startswith(("--html", "--junit")) for word in words):
+        raise PluginError("a file would be deleted with the probe's pod: use `--json > FILE`")
     agent = kubectl.agent(options.node)
     injector = options.injector or agent["metadata"].get("annotations", {}).get("hamipy/injector")
     manifest = json.dumps(_probe_pod(agent, injector or "hami", words)).encode()

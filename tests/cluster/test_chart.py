@@ -247,6 +247,7 @@ def test_the_plugin_events_and_pods_with_no_library(cluster, node, tmp_path):
     beside = cluster.plugin("probe", "--node", node.name, "--quick")
     assert "The memory limit holds" in beside
     assert re.search(f"node: +{node.name}\n.*\npod: +hamipy/hamipy-probe-", beside)
+    assert "--json" in cluster.plugin("probe", "--node", node.name, "--html=page.html", status=2)
     assert "not found" in cluster.plugin("why", "nobody", status=2)
     assert "not running on the node 'cpu'" in cluster.plugin("top", "--node", "cpu", status=2)
     cluster.kubectl("create", "clusterrole", "look", "--verb=get,list", "--resource=pods")
