@@ -47,7 +47,8 @@ def command(every: bool, as_json: bool, **where: Any) -> None:
     idle        None of these: it is not asking for the GPU.
     unknown     Its processes began in the mode off, and are not measured.
 
-    A pod cannot see its neighbours' files, so only --pod on the node names them.
+    A pod cannot see its neighbours' files, so only --pod on the node names them. A slice under
+    HAMi-core keeps no record of its errors, so this fails there.
     """
     choice = options.Choice(**where)
     if choice.is_node:

@@ -116,7 +116,7 @@ class Slice(RuleBasedStateMachine):
     @rule(requests=st.lists(st.tuples(paths, sizes), min_size=4, max_size=4))
     def allocate_at_once(self, requests):
         if requests[0][0] is requests[1][0] is graph:
-            return  # The fallback lets two threads' graphs pass the limit: see docs/memory.md.
+            return  # The fallback lets two threads' graphs pass the limit: see docs/escapes.md.
         with ThreadPoolExecutor(4) as runner:
             asked = zip(self.threads, requests, strict=True)
             futures = [runner.submit(path, thread, size) for thread, (path, size) in asked]
