@@ -62,7 +62,8 @@ class GpuSlice:
 
     With a `queue`, `run` and `open` first wait for room on one card, as `hamipy run --queue` does,
     and a `memory` of 0 takes the whole card. They log what they wait for, and raise HamipyError
-    after `queue_timeout` seconds.
+    after `queue_timeout` seconds. A caller in a slice that the queues already count, such as a
+    queued job's, does not wait: the new slice takes its room from that one.
     """
 
     memory: int | str = 0
@@ -95,12 +96,13 @@ class GpuSlice:
         base = os.environ if self.environment is None else self.environment
         base = sim_environment(base) if self.sim else base
         if self.queue is not None:
-            from hamipy.queues.reservation import QueuedSlice, Request
+            from hamipy.queues.reservation import QueuedSlice, Request, holds_room
 
             if not cards_needed((), base):
                 raise NvmlError(_NO_GPU)
-            limits = parse_size(str(self.memory)), parse_cores(str(self.cores))
-            return QueuedSlice(Request(self.queue, *limits, self.queue_timeout, self.sim), base)
+            if not holds_room(base):
+                limits = parse_size(str(self.memory)), parse_cores(str(self.cores))
+                return QueuedSlice(Request(self.queue, *limits, self.queue_timeout, self.sim), base)
         made = Slice(
             self.memory, self.cores, self.devices, environment=base, parkable=self.parkable
         )
@@ -117,7 +119,7 @@ class GpuSlice:
         timeout: float | None = None,
         env: Mapping[str, str] | None = None,
         cwd: str | os.PathLike[str] | None = None,
-        input: str = "",
+        input: str | None = "",
         capture: bool = True,
     ) -> Result:
         """Run a command to its end. Text is split into words, and no shell sees it.
@@ -141,7 +143,7 @@ class GpuSlice:
                 stderr=output,
                 start_new_session=True,
             )
-            stdout, stderr, late = finish(child, input, timeout)
+            stdout, stderr, late = finish(child, input or "", timeout)
             was_ousted = not made.has_room()
             usage = made.usage()
             made.keep_failures()

@@ -81,6 +81,7 @@ def test_more_text_than_a_pipe_holds_passes_both_ways(small):
     result = small.run(["sh", "-c", r"tee /dev/stderr; printf '\377\r\n'"], input=text)
     assert (result.stdout, result.stderr) == (text + "\ufffd\n", text)
     assert small.run("true", input=text).returncode == 0
+    assert small.run("cat", input=None).stdout == ""
 
 
 def shown(made, added):

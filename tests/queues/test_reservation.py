@@ -33,11 +33,20 @@ def test_a_thread_waits_for_the_room_that_an_open_slice_holds(site, caplog):
 
 
 def test_only_queue_timeout_counts_the_wait(site):
-    with pytest.raises(HamipyError, match=r"gave up waiting: .*too little"):
-        GpuSlice("9000m", sim=True, queue="default", queue_timeout=0.2).run("true", timeout=0.01)
+    with GpuSlice(sim=True).open() as roomless:  # as around a pytest that has started again
+        huge = GpuSlice(**LARGE | {"memory": "9g"}, queue_timeout=0.2, environment=roomless.env)
+        with pytest.raises(HamipyError, match=r"gave up waiting: .*too little"):
+            huge.run("true", timeout=0.01)
     assert list(site.phases().values()) == ["Aborted"]
     with pytest.raises(HamipyError, match=r"^there is no queue 'defualt'; did you mean default"):
         GpuSlice(sim=True, queue="defualt").run("true")
+
+
+@pytest.mark.parametrize("queue", [None, "default"])
+def test_a_caller_does_not_wait_for_the_room_that_its_own_slice_holds(site, queue):
+    with GpuSlice("6000m", sim=True, queue=queue).open() as outer:
+        inner = GpuSlice(**LARGE, queue_timeout=0, environment=outer.env)
+        assert inner.run("true").cards[0].limit == 5000 * MIB
 
 
 def test_a_deleted_job_stops_its_container_and_says_so(site, monkeypatch):
