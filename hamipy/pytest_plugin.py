@@ -66,6 +66,12 @@ def _may_restart(config: pytest.Config) -> bool:
     )
 
 
+def _workers_get_slices(config: pytest.Config) -> bool:
+    """Then they have the library. A slice around ours would hide their limits from the queues."""
+    limits = config.option.hamipy_worker_memory, config.option.hamipy_worker_cores
+    return limits != (None, None) and bool(config.getoption("tx", None))
+
+
 def _prepare(config: pytest.Config, *, may_restart: bool) -> tuple[bool, str | None]:
     """Whether this process must start again to be measured, or else why it cannot be measured."""
     from hamipy.pytest_restart import is_ready, why_not
@@ -102,7 +108,7 @@ def pytest_cmdline_main(config: pytest.Config) -> pytest.ExitCode | None:
     option = config.option
     if option.hamipy_top is None or option.collectonly or hasattr(config, "workerinput"):
         return None
-    if not _prepare(config, may_restart=_may_restart(config))[0]:
+    if _workers_get_slices(config) or not _prepare(config, may_restart=_may_restart(config))[0]:
         return None
     _start_again(config)
     return pytest.ExitCode.INTERRUPTED
@@ -125,7 +131,7 @@ def pytest_configure(config: pytest.Config) -> None:
         from hamipy.pytest_restart import is_simulated
 
         simulated = option.hamipy_sim or is_simulated(_ENVIRONMENT)
-        obstacle = _prepare(config, may_restart=False)[1]
+        obstacle = None if _workers_get_slices(config) else _prepare(config, may_restart=False)[1]
         config.pluginmanager.register(Top(option.hamipy_top, simulated, obstacle))
     limits = option.hamipy_worker_memory, option.hamipy_worker_cores
     if limits != (None, None):
@@ -150,10 +156,11 @@ def pytest_collection_modifyitems(session: pytest.Session, items: list[pytest.It
 @pytest.hookimpl(tryfirst=True)  # before a worker offers its tests to the controller
 def pytest_collection_finish(session: pytest.Session) -> None:
     config = session.config
-    if not config.option.collectonly and (
-        config.option.hamipy_top is not None
-        or any(item.get_closest_marker("gpu_memory") for item in session.items)
-    ):
+    # pytest calls this from a `finally`, so also after Ctrl-C, which must not start a new run.
+    if config.option.collectonly or isinstance(sys.exc_info()[1], KeyboardInterrupt):
+        return
+    is_marked = any(item.get_closest_marker("gpu_memory") for item in session.items)
+    if is_marked or config.option.hamipy_top is not None:
         _measure(config, may_restart=_may_restart(config))
 
 

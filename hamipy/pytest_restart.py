@@ -15,6 +15,9 @@ from hamipy.nvml import NvmlError, list_cards, loaded_enforcer
 from hamipy.pytest_meter import find_own_use
 from hamipy.slice.environment import home_of, loadable
 
+# As `-m hamipy`, but with the current folder last, so that a project's modules hide none of ours.
+_HAMIPY = "import sys; sys.path.sort(key=''.__eq__); from hamipy.cli import main; main()"
+
 
 def is_simulated(environment: Mapping[str, str]) -> bool:
     return loadable(paths.sim_dir()) in environment.get("LD_LIBRARY_PATH", "").split(":")
@@ -50,7 +53,7 @@ def restart_at_exit(config: pytest.Config, environment: Mapping[str, str]) -> No
             terminal.write_line("")
             terminal.write_line("hamipy: starting again under `hamipy run`, to measure GPU memory")
         config.pluginmanager.unregister(terminal)  # it would say that no tests ran
-    run = [sys.executable, "-m", "hamipy", "run", *["--sim"] * config.option.hamipy_sim, "--"]
+    run = [sys.executable, "-c", _HAMIPY, "run", *["--sim"] * config.option.hamipy_sim, "--"]
 
     @atexit.register
     def restart() -> None:

@@ -186,6 +186,7 @@ def test_a_marker_is_enough(lab, words):
         "open('log', 'a').write('+')\n"
         "atexit.register(lambda: open('log', 'a').write('-'))\n"
     )
+    (lab.folder / "click.py").write_text("raise SystemExit('a module of the project')")
     output = run_pytest(host(lab), "--hamipy-sim", *words, status=1, **NO_DRIVER)
     assert output.count("starting again") == 1
     assert OVER in output
@@ -194,6 +195,12 @@ def test_a_marker_is_enough(lab, words):
     log = (lab.folder / "log").read_text()
     assert log.count("+") == log.count("-")
     assert not slices_left(lab)
+
+
+def test_an_interrupt_during_collection_ends_the_run(lab):
+    write(lab, OVER_AND_UNDER)
+    (lab.folder / "test_was_slow.py").write_text("raise KeyboardInterrupt")
+    assert "starting again" not in run_pytest(host(lab), "--hamipy-sim", status=2, **NO_DRIVER)
 
 
 def test_a_pod_needs_no_restart_even_if_it_may_be_parked(lab):
@@ -303,6 +310,19 @@ def test_each_worker_has_a_slice_and_a_new_worker_takes_it_over(lab):
     assert not slices_left(lab)
 
 
+def test_the_queues_count_a_measured_workers_slice(lab):
+    write(
+        lab,
+        """
+def test_room():
+    from hamipy.queues.reservation import holds_room
+    assert holds_room(os.environ)
+""",
+    )
+    words = ("-p", "xdist.plugin", "-n", "1", "--hamipy-worker-memory", "1g", "--hamipy-sim")
+    assert "no test used CUDA" in run_pytest(host(lab), *words, *TOP, **NO_DRIVER)
+
+
 @pytest.mark.parametrize(
     ("size", "complaint"),
     [
@@ -323,9 +343,9 @@ def test_the_fixture_keeps_a_machine_of_its_own_and_can_queue(lab):
 def test_both(gpu_slice):
     held = Buffer(7000)
     job = [sys.executable, "-c", "import test_user; test_user.Buffer(3000)"]
-    gpu_slice("4g").run(job, check=True)
-    queued = gpu_slice("4g", queue="default", queue_timeout=60)
-    assert (queued.queue, queued.queue_timeout) == ("default", 60)
+    gpu_slice("4g", queue="default").run(job, check=True)
+    with pytest.raises(Exception, match="gave up waiting"):
+        gpu_slice("9g", queue="default", queue_timeout=0).run("true")
 """,
     )
     assert "1 passed" in run_pytest(host(lab), "--hamipy-sim", **NO_DRIVER)
