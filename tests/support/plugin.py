@@ -9,7 +9,8 @@ def run_pytest(pod, *words, status=0, start=(sys.executable, "-m", "pytest"), **
     folder = pod.lab.folder
     (folder / "pytest.ini").touch()
     command = ("env", "-C", folder, *start, "-c", "pytest.ini", "-p", "hamipy.pytest_plugin")
-    result = pod.run(*command, *words, PYTEST_DISABLE_PLUGIN_AUTOLOAD=1, **changes)
+    changes |= {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": 1, "PYTEST_XDIST_WORKER": None}
+    result = pod.run(*command, *words, **changes)
     assert result.returncode == status, result.stdout + result.stderr
     return result.stdout + result.stderr
 
