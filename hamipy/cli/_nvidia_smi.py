@@ -3,11 +3,11 @@
 import os
 import re
 import shutil
-import signal
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import NoReturn
 
+from hamipy.cli._inherited import undo_python
 from hamipy.errors import HamipyError
 
 # Variable HAMIPY_SMI_TRIED: `smi` sets it for the nvidia-smi that it hands over to, so that a
@@ -28,8 +28,7 @@ def hand_over(words: Sequence[str], lack: str) -> NoReturn:
     for folder in os.get_exec_path():
         program = shutil.which("nvidia-smi", path=folder)
         if program and program not in tried and not _calls_hamipy(program):
-            for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these
-                signal.signal(number, signal.SIG_DFL)
+            undo_python()
             marked = os.environ | {_TRIED: os.pathsep.join([*filter(None, tried), program])}
             os.execve(program, [program, *words], marked)
     raise HamipyError(f"{lack}; no real nvidia-smi is on PATH to hand this to")

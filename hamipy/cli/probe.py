@@ -7,13 +7,14 @@ import shutil
 import signal
 import sys
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NoReturn, TextIO
 
 import click
 from click.core import ParameterSource
 
+from hamipy.cli._inherited import undo_python
 from hamipy.cli._path import NamedPath
 from hamipy.errors import HamipyError
 from hamipy.probe.checks import list_checks
@@ -206,13 +207,7 @@ def _run(options: dict[str, Any], stream: TextIO, *, as_json: bool) -> Report:
 
 
 def _become(arguments: tuple[str, ...]) -> NoReturn:
-    # Python ignores these two, and an ignored signal stays so across exec.
-    for number in (signal.SIGPIPE, signal.SIGXFSZ):
-        signal.signal(number, signal.SIG_DFL)
-    # In the C locale Python also sets a variable of its own.
-    with suppress(OSError):
-        if b"\0LC_CTYPE=" not in b"\0" + Path("/proc/self/environ").read_bytes():
-            os.environ.pop("LC_CTYPE", None)
+    undo_python()
     try:
         os.execvp(arguments[0], arguments)
     except OSError as error:
