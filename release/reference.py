@@ -62,7 +62,8 @@ def commands() -> Blocks:
     yield from _help(cli)
     yield _table(("Command", "What it does"), ((f"[{n}](#{n})", s) for n, s in COMMANDS.items()))
     for name in COMMANDS:
-        command = importlib.import_module(f"hamipy.cli.{name.replace('-', '_')}").command
+        command = cli.get_command(click.Context(cli), name)
+        assert command
         context = click.Context(command)
         yield f"## {name}"
         yield f"`hamipy {name} {' '.join(command.collect_usage_pieces(context))}`"
