@@ -151,7 +151,9 @@ class Parker:
         parkable = [one for one in tenants if one.card.used and one.file in idle]
         parkable.sort(key=lambda one: -idle[one.file])
         victim = next((one for one in parkable if idle[one.file] >= self._limit), None)
-        used, parked = sum(t.card.used for t in tenants), sum(t.card.parked for t in tenants)
+        # A slice is charged for a request while it tries the driver, before the card gives any.
+        used = min(sum(one.card.used for one in tenants), info.used or 0)
+        parked = sum(one.card.parked for one in tenants)
         for asker in (one for one in tenants if one.card.room_awaited):
             others = [one for one in parkable if one is not asker]
             wanted = asker.card.room_awaited

@@ -87,6 +87,16 @@ def test_an_allocation_parks_as_few_as_it_needs_longest_idle_first(node):
     assert [one.cause for one in asker.pod.read().failures] == ["slice"]
 
 
+def test_a_request_that_is_inside_the_driver_is_not_counted_twice(node):
+    """Its slice is charged for each attempt, while the card has given nothing."""
+    busy, asker = node.notebook("busy", 3000), node.pod("asker").worker()
+    node.lab.sim.delay("cuMemAlloc", 0.5, pid=asker.pid)
+    with node.coordinator():
+        call_and_be_seen(busy)
+        allocate(asker, 7000 * MIB)
+    assert stages(busy.pod) == ["parked"]
+
+
 def test_nothing_is_parked_for_what_could_never_fit(node):
     idle, asker = node.notebook("idle"), node.pod("asker").worker()
     notebook(node.pod("plain"), 3000)
