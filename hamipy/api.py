@@ -96,7 +96,8 @@ class GpuSlice:
         base = os.environ if self.environment is None else self.environment
         base = sim_environment(base) if self.sim else base
         if self.queue is not None:
-            from hamipy.queues.reservation import QueuedSlice, Request, holds_room
+            from hamipy.queues.machine import holds_room
+            from hamipy.queues.reservation import QueuedSlice, Request
 
             if not cards_needed((), base):
                 raise NvmlError(_NO_GPU)

@@ -16,6 +16,7 @@ from typing import Any
 import msgspec
 
 from hamipy.queues import processes, session, submit
+from hamipy.queues.machine import holds_room
 from hamipy.queues.manifests import Field
 from hamipy.queues.model import Queue, QueueError
 from hamipy.queues.resources import HAMI, MIB, VOLCANO, WHOLE_CARDS, suggestion
@@ -26,6 +27,10 @@ from hamipy.slice.usage import Usage
 from hamipy.views.report import render_report
 
 GRACE_SECONDS = 10
+_INSIDE = (
+    "hamipy: this command runs inside a slice that the queues already count, so it may wait for "
+    "ever for room that this slice holds: leave out --queue to take the room from it"
+)
 
 
 class _Reports:
@@ -70,6 +75,8 @@ def run_queued(
     if queue not in queues:
         hint = suggestion(queue, queues) or f"; there are: {', '.join(queues)}"
         raise QueueError(f"there is no queue {queue[:70]!r}{hint}")
+    if holds_room(os.environ):
+        print(_INSIDE, file=sys.stderr)
     limits = _limits(queues[queue], memory, cores)
     manifest = _manifest(name or os.path.basename(command[0]), command, queue, limits, replicas)
     notices: list[str] = []

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 from collections import Counter
+from collections.abc import Mapping
 
 import psutil
 
@@ -13,7 +14,8 @@ from hamipy.queues.files import Home
 from hamipy.queues.model import Card, Node
 from hamipy.queues.resources import MIB
 from hamipy.queues.store import Store
-from hamipy.slice import CacheError, CacheFile
+from hamipy.slice import CacheError, CacheFile, load_config
+from hamipy.slice.environment import home_of
 from hamipy.slice.launch import SliceInfo, list_slices
 
 POD_LABEL = "pod"
@@ -61,6 +63,17 @@ def _simulated_cards(home: Home) -> list[CardInfo]:
         CardInfo(n, card.uuid, "Simulated GPU", card.total, card.used, reserved=card.reserved)
         for n, card in enumerate(cards)
     ]
+
+
+def holds_room(environment: Mapping[str, str]) -> bool:
+    """Whether the queues count an enclosing slice. A job might wait for that room for ever."""
+    enclosing = {config.cache for config in load_config(environment) if config.is_slice}
+    return any(
+        info.cache in enclosing
+        and any(info.memory)
+        and (JOB_LABEL in info.labels or not info.outer)
+        for info in list_slices(home_of(environment), clean=False)
+    )
 
 
 class _Held:

@@ -28,7 +28,7 @@ from hamipy.queues import leftovers, processes
 from hamipy.queues.leftovers import JOB_VARIABLE
 from hamipy.queues.machine import JOB_LABEL
 from hamipy.queues.model import QueueError
-from hamipy.slice import CacheFile, Snapshot, load_config
+from hamipy.slice import CacheFile, Snapshot
 from hamipy.slice.capture import GRACE_SECONDS
 from hamipy.slice.container import options_position
 from hamipy.slice.environment import home_of
@@ -45,17 +45,6 @@ class Request(NamedTuple):
     cores: int
     timeout: float | None
     simulated: bool
-
-
-def holds_room(environment: Mapping[str, str]) -> bool:
-    """Whether the queues count an enclosing slice. A job might wait for that room for ever."""
-    enclosing = {config.cache for config in load_config(environment) if config.is_slice}
-    return any(
-        info.cache in enclosing
-        and any(info.memory)
-        and (JOB_LABEL in info.labels or not info.outer)
-        for info in list_slices(home_of(environment), clean=False)
-    )
 
 
 class QueuedSlice(Slice):

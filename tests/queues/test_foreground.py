@@ -61,6 +61,13 @@ def test_a_timeout_names_the_queue_whatever_its_spelling(site):
     output = site.run(*RUN, "--timeout=200ms", "true", code=124)
     assert "gave up waiting: queue default has no room" in output
     assert list(site.phases().values()) == ["Aborted"]
+    assert "inside a slice" not in output
+
+
+def test_a_job_that_waits_for_its_own_callers_room_is_told_so(site):
+    outer = "run", "--sim", "--memory", "7000m", "hamipy"
+    output = site.run(*outer, *RUN, "--timeout=200ms", "true", code=124)
+    assert "runs inside a slice that the queues already count" in output
 
 
 @pytest.mark.parametrize(("number", "said"), [(signal.SIGINT, "term\n"), (signal.SIGKILL, "")])
