@@ -315,7 +315,7 @@ def test_the_queues_count_a_measured_workers_slice(lab):
         lab,
         """
 def test_room():
-    from hamipy.queues.reservation import holds_room
+    from hamipy.queues.machine import holds_room
     assert holds_room(os.environ)
 """,
     )
