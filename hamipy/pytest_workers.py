@@ -13,14 +13,8 @@ import pytest
 
 from hamipy.errors import HamipyError
 from hamipy.nvml import CardInfo, NvmlError, find_card, list_cards, split_instances
-from hamipy.slice import (
-    CacheError,
-    SliceConfig,
-    load_config,
-    parse_cores,
-    parse_size,
-    read_cache,
-)
+from hamipy.slice import CacheError, SliceConfig, parse_cores, parse_size, read_cache
+from hamipy.slice.config import enclosing_slices
 from hamipy.slice.launch import Slice, sim_environment
 from hamipy.views.text import MIB, SMALLEST_CONTEXT, count, size
 
@@ -39,7 +33,7 @@ def _left_in(outer: SliceConfig, card: CardInfo) -> int | None:
 
 def _room(environment: Mapping[str, str]) -> tuple[int, str]:
     """The least that is free on any card that the workers can use, and where that is."""
-    outer = [config for config in load_config(environment) if config.is_slice]
+    outer = enclosing_slices(environment)
     cards = split_instances(list_cards(environment))
     cards = [card for card in cards if all(config.admits(card.uuid) for config in outer)]
     if chosen := environment.get("CUDA_VISIBLE_DEVICES"):

@@ -14,7 +14,8 @@ from hamipy.queues.files import Home
 from hamipy.queues.model import Card, Node
 from hamipy.queues.resources import MIB
 from hamipy.queues.store import Store
-from hamipy.slice import CacheError, CacheFile, load_config
+from hamipy.slice import CacheError, CacheFile
+from hamipy.slice.config import enclosing_slices
 from hamipy.slice.environment import home_of
 from hamipy.slice.launch import SliceInfo, list_slices
 
@@ -67,7 +68,7 @@ def _simulated_cards(home: Home) -> list[CardInfo]:
 
 def holds_room(environment: Mapping[str, str]) -> bool:
     """Whether the queues count an enclosing slice. A job might wait for that room for ever."""
-    enclosing = {config.cache for config in load_config(environment) if config.is_slice}
+    enclosing = {config.cache for config in enclosing_slices(environment)}
     return any(
         info.cache in enclosing
         and any(info.memory)

@@ -143,6 +143,11 @@ def load_config(
     return [_config(level) for level in chain.level[0 : chain.depth]]
 
 
+def enclosing_slices(environment: Mapping[str, str]) -> list[SliceConfig]:
+    """Every slice that a process with this environment is in, innermost first. It may be none."""
+    return [config for config in load_config(environment) if config.is_slice]
+
+
 def _require_own(path: Path, status: os.stat_result) -> None:
     """A slice is its file's owner's. Any user can write that file, so that containers can join."""
     if os.geteuid() in (0, status.st_uid):

@@ -20,7 +20,7 @@ from hamipy.slice.config import (
     MAX_CARDS,
     LimitError,
     SliceConfig,
-    load_config,
+    enclosing_slices,
     nest_environment,
     parse_cores,
     parse_size,
@@ -80,7 +80,7 @@ class Slice:
         if cache:
             refuse_loosening(modes, base)
         devices = [devices] if isinstance(devices, str) else devices
-        outer = _enclosing(base)
+        outer = enclosing_slices(base)
         self._base, self._library = dict(base), library
         self.cards = cards_needed(devices, base)
         """Every card of the machine, as it stood at the start."""
@@ -219,10 +219,6 @@ def is_our_library(library: str | os.PathLike[str]) -> bool:
     """True of libhamipy.so under any name."""
     path = Path(library)
     return path == _OUR_LIBRARY or b"HAMIPY_DEVICES" in path.read_bytes()
-
-
-def _enclosing(environment: Mapping[str, str]) -> list[SliceConfig]:
-    return [config for config in load_config(environment) if config.is_slice]
 
 
 def _policy(environment: Mapping[str, str], outer: Sequence[SliceConfig]) -> str:

@@ -23,10 +23,9 @@ from hamipy.slice import (
     Modes,
     SliceConfig,
     Snapshot,
-    load_config,
     read_cache,
 )
-from hamipy.slice.config import MAX_CARDS
+from hamipy.slice.config import MAX_CARDS, enclosing_slices
 from hamipy.slice.environment import POLICY
 from hamipy.slice.launch import is_our_library
 from hamipy.views.gather import view_slice
@@ -350,7 +349,7 @@ def examine(environment: Mapping[str, str]) -> Iterator[Finding]:
         yield Finding("FAIL", "driver", f"NVML does not start: {error}.", mend)
     yield from _spelling(environment, cards)
     try:
-        configs = [config for config in load_config(environment) if config.is_slice]
+        configs = enclosing_slices(environment)
     except LimitError as error:
         yield from _preload(environment, wanted=True)
         yield Finding("FAIL", "limits", f"{error}.", "Correct it: until then cuInit fails.")
