@@ -81,8 +81,9 @@ class Store:
             self._run("PRAGMA synchronous = FULL")
         except Unavailable as error:
             self._db.close()
-            log = Path(f"{self.path}-wal")
-            is_whole = not (log.exists() and log.stat().st_size)
+            is_whole = True
+            with contextlib.suppress(FileNotFoundError):  # The last to close the store removes it.
+                is_whole = not Path(f"{self.path}-wal").stat().st_size
             if is_copy or self._patient or not (is_whole and is_disk_fault(error)):
                 raise
             self._connect(is_copy=True)

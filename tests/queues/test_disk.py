@@ -10,6 +10,8 @@ from pathlib import Path
 
 import pytest
 
+from hamipy.queues.files import Unavailable
+from hamipy.queues.store import Store
 from hamipy.slice.launch import sim_environment
 from tests.queues.build import job, vgpu
 from tests.support import ROOT, compile_c, require, wait_for
@@ -41,6 +43,29 @@ def test_each_write_fails_in_turn(site, fail, first):
     assert ran.returncode == 0, ran.stderr
     refused = json.loads(ran.stdout)
     assert min(refused.count(True), refused.count(False)) > 10
+
+
+def test_sqlites_log_may_go_while_a_failed_connection_looks_at_it(site, monkeypatch):
+    """The last process to close the store removes it. Any other error would end a supervisor."""
+    with Store() as store:
+        log = Path(f"{store.path}-wal")
+    log.write_text("frames")
+    stat = Path.stat
+
+    def stat_and_remove(path, **options):
+        status = stat(path, **options)
+        if path == log:
+            log.unlink()
+        return status
+
+    def refuse(*_):
+        raise Unavailable("disk I/O error")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "stat", stat_and_remove)
+        patch.setattr(Store, "_run", refuse)
+        with pytest.raises(Unavailable):
+            Store(patient=True)
 
 
 @pytest.mark.parametrize("error", [errno.ENOSPC, errno.EROFS])
