@@ -29,10 +29,11 @@ static bool is_sound(int fd)
     return true;
 }
 
+/* A file that is being created may have its full length already. A longer one is not ours. */
 static bool is_blank(int fd, const char *zeros, char *buffer)
 {
     ssize_t got = 0;
-    for (size_t at = 0; at <= sizeof(struct cache); at += CHUNK) {
+    for (size_t at = 0; at <= sizeof(struct cache); at += (size_t)got) {
         got = pread(fd, buffer, CHUNK, (off_t)at);
         if (got <= 0 || memcmp(buffer, zeros, (size_t)got) != 0)
             break;
