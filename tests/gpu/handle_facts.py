@@ -8,7 +8,8 @@ from tests.gpu.card import MIB, Card, attempt
 from tests.gpu.memory_facts import create, new_pool
 
 
-def _comes_back(make, destroy, tries=40):
+def _comes_back(make, destroy, tries=400):
+    """Most handles are heap addresses. In libcuda 535, as few as 1 context in 10 reuses one."""
     seen = set()
     for _ in range(tries):
         handle = make()
