@@ -4,6 +4,7 @@ import fcntl
 import itertools
 import random
 import shutil
+import time
 from pathlib import Path
 
 import pytest
@@ -210,6 +211,32 @@ def test_a_crowd_of_first_contexts_passes_the_limit_by_one_at_most(lab):
             most = max(most, lab.sim.truth().cards[0].used)
     assert [worker.receive() for worker in crowd].count(0) == 2000 * MIB // CONTEXT
     assert 2000 * MIB - CONTEXT < most <= 2000 * MIB + CONTEXT
+
+
+def test_a_context_that_may_not_fit_waits_for_the_size_of_the_first(lab):
+    """It waits for 2 s at most, which a busy host can use up."""
+    pod = lab.pod("400m")
+    first, second = pod.process(), pod.process()
+    first.cuInit(0)
+    second.cuInit(0)
+    with lab.sim.delay("cuDevicePrimaryCtxRetain", 0.3, late=True) as rule:
+        first.send("cuDevicePrimaryCtxRetain", U64(), 0)
+        wait_for(lambda: rule.hits, 1)
+        began = time.monotonic()
+        second.send("cuDevicePrimaryCtxRetain", U64(), 0)
+        assert (first.receive(), second.receive()) == (0, OUT_OF_MEMORY)
+        assert rule.hits == 1 or time.monotonic() - began > 2
+
+
+def test_a_context_below_the_estimate_gets_its_try_if_the_first_never_ends(lab):
+    pod = lab.pod("400m")
+    stuck = pod.process(context_mib=100)
+    stuck.cuInit(0)
+    with lab.sim.delay("cuDevicePrimaryCtxRetain", 600, times=1) as rule:
+        stuck.send("cuDevicePrimaryCtxRetain", U64(), 0)
+        wait_for(lambda: rule.hits, 1)
+        pod.worker(context_mib=100)
+        assert pod.held() == 100 * MIB
 
 
 def test_a_start_takes_no_context_of_ours(lab):

@@ -17,6 +17,16 @@ static uint64_t estimate(const struct card *card)
     return round_up(card->threads * 2048 + 32 * MIB, card->page);
 }
 
+/* What to reserve while no context's size is known. One may fit where the estimate does not, so
+ * less will do if the slice is empty or the wait is over. Otherwise a crowd would share out the
+ * remainder, and each of them would pass the limit. */
+static uint64_t stand_in(const struct card *card, bool has_waited)
+{
+    uint64_t room = usage_room(card);
+    bool may_try = room && (has_waited || !ledger_used(card_state(card, 0)));
+    return may_try ? min64(estimate(card), room) : estimate(card);
+}
+
 static void follow(struct card *card)
 {
     survey(card);
@@ -52,12 +62,11 @@ CUresult context_begin(struct request *request, CUdevice device, bool primary)
     figure_mark(request);
     /* Until the size is known an estimate stands in, and those for whom it leaves no room wait. */
     for (uint64_t deadline = hs_now() + FIRST_CONTEXT_WAIT;; hs_sleep(MS)) {
+        bool has_waited = hs_now() > deadline;
         uint64_t known = request->estimate = LOAD(*least_cost(card, 0));
-        request->size =
-            known || !on_fallback() ? known : min64(estimate(card), max64(usage_room(card), 1));
+        request->size = known || !on_fallback() ? known : stand_in(card, has_waited);
         CUresult result = request_reserve(request, request->size, cancel);
-        if (result == CUDA_SUCCESS || known || LOAD(card_state(card, 0)->denied) ||
-            hs_now() > deadline)
+        if (result == CUDA_SUCCESS || known || LOAD(card_state(card, 0)->denied) || has_waited)
             return result;
         slices_sweep();
     }
